@@ -1,0 +1,1 @@
+"""The classes and functions behind NVIDIA's Python API."""

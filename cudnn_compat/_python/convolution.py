@@ -1,0 +1,7 @@
+"""The convolution methods of `pygraph`."""
+
+from .declaring import Declaring
+
+
+class ConvolutionOps(Declaring):
+    pass

@@ -1,0 +1,42 @@
+"""The exception types that NVIDIA's users catch, and the table from the core's error codes to them."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from hipdnn_core import ErrorCode, GraphError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class cudnnGraphNotSupportedError(Exception):
+    """The graph is valid, but no plan can run it. The message names the node and the reason."""
+
+
+class InvalidValueError(ValueError, RuntimeError):
+    """cuDNN reports a bad shape or value as either type, by which of its layers notices."""
+
+
+_TYPES: dict[ErrorCode, type[Exception]] = {
+    ErrorCode.INVALID_VALUE: InvalidValueError,
+    ErrorCode.ATTRIBUTE_NOT_SET: InvalidValueError,
+    ErrorCode.SHAPE_DEDUCTION_FAILED: ValueError,
+    ErrorCode.INVALID_TENSOR_NAME: ValueError,
+    ErrorCode.INVALID_VARIANT_PACK: ValueError,
+    ErrorCode.GRAPH_NOT_SUPPORTED: cudnnGraphNotSupportedError,
+    ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED: cudnnGraphNotSupportedError,
+    ErrorCode.HEURISTIC_QUERY_FAILED: cudnnGraphNotSupportedError,
+    ErrorCode.UNSUPPORTED_GRAPH_FORMAT: cudnnGraphNotSupportedError,
+}
+
+
+def translated(function: Callable[P, R]) -> Callable[P, R]:
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except GraphError as error:
+            raise _TYPES.get(error.code, RuntimeError)(error.message) from error.__cause__
+
+    return call

@@ -1,0 +1,12 @@
+"""The matrix-product methods of `pygraph`."""
+
+from .declaring import NOT_SET, Declaring, TypeLike
+from .tensors import tensor
+
+
+class MatmulOps(Declaring):
+    def matmul(
+        self, A: tensor, B: tensor, compute_data_type: TypeLike = NOT_SET, padding: float = 0.0, name: str = ""
+    ) -> tensor:
+        """A (..., M, K) times B (..., K, N), with the batch dims broadcast."""
+        return self._add("matmul", name, compute_data_type, a=A, b=B, padding=padding)["c"]

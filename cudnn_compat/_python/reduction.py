@@ -1,0 +1,7 @@
+"""The reduction methods of `pygraph`."""
+
+from .declaring import Declaring
+
+
+class ReductionOps(Declaring):
+    pass

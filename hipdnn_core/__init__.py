@@ -1,0 +1,53 @@
+"""A hipDNN-style graph core. The names exported here and by `hipdnn_core.testing` are public; submodules are not."""
+
+from .engines.interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep, resolve_scalar
+from .engines.knobs import IntConstraint, Knob
+from .graph.errors import ErrorCode, GraphError
+from .graph.layout import packed_strides
+from .graph.model import GraphModel, OpGraph
+from .graph.node import Node
+from .graph.tensor import ScalarType, TensorAttributes
+from .graph.types import DataType, TensorReordering
+from .ops import OPS
+from .ops.pointwise import PointwiseMode
+from .program.executable import Executable
+from .program.handle import Handle
+from .program.program import Program
+from .runtime.buffers import data_type_of, layout_of
+from .runtime.device import Device, DeviceKind, find_device
+from .runtime.targets import TARGETS, Target, find_target
+
+__all__ = [
+    "OPS",
+    "TARGETS",
+    "BehaviorNote",
+    "Candidate",
+    "DataType",
+    "Device",
+    "DeviceKind",
+    "Engine",
+    "ErrorCode",
+    "Executable",
+    "GraphError",
+    "GraphModel",
+    "Handle",
+    "IntConstraint",
+    "Knob",
+    "Node",
+    "NumericalNote",
+    "OpGraph",
+    "Plan",
+    "PlanStep",
+    "PointwiseMode",
+    "Program",
+    "ScalarType",
+    "Target",
+    "TensorAttributes",
+    "TensorReordering",
+    "data_type_of",
+    "find_device",
+    "find_target",
+    "layout_of",
+    "packed_strides",
+    "resolve_scalar",
+]

@@ -1,0 +1,1 @@
+"""The engine interface, and the two engines that come with the package."""

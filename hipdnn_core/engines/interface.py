@@ -1,0 +1,117 @@
+"""What an engine is. Ours and third parties' implement the same classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from ..graph.errors import bad_buffer, unsupported
+from ..graph.model import OpGraph
+from ..graph.tensor import TensorAttributes
+from ..runtime import host_memory
+from ..runtime.device import Device
+from .knobs import Knob, KnobValue
+
+
+class BehaviorNote(IntEnum):
+    RUNTIME_COMPILATION = 0
+    REQUIRES_LAYOUT_TRANSFORM = 1
+    SUPPORTS_GRAPH_CAPTURE = 2
+    EXTERNAL_LIBRARY_DEPENDENCY = 3
+    SUPPORTS_EXECUTION_PLAN_SERIALIZATION = 4
+
+
+class NumericalNote(IntEnum):
+    NOT_SET = 0
+    TENSOR_CORE = 1
+    DOWN_CONVERT_INPUTS = 2
+    REDUCED_PRECISION_REDUCTION = 3
+    FFT = 4
+    NONDETERMINISTIC = 5
+    WINOGRAD = 6
+    WINOGRAD_TILE_4x4 = 7
+    WINOGRAD_TILE_6x6 = 8
+    WINOGRAD_TILE_13x13 = 9
+    STRICT_NAN_PROP = 10
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way in which an engine offers to run a graph: building it with these knobs gives that plan."""
+
+    label: str = ""
+    knobs: Mapping[str, KnobValue] = field(default_factory=dict)
+    numerical_notes: frozenset[NumericalNote] = frozenset()
+
+
+class Plan(ABC):
+    """A graph, ready to run. Many threads may execute one plan at once."""
+
+    workspace_size: int = 0
+    assumes_alignment: bool = False
+    """If set, a call whose buffers are less aligned than their tensors declare gets a plan of its own."""
+
+    @abstractmethod
+    def execute(self, addresses: Mapping[int, int], workspace: int, device: Device, stream: int) -> None:
+        """Queue the work. `addresses` is keyed by uid; a runtime scalar's is a host address, valid during the call."""
+
+    def payload(self) -> bytes:
+        """What `Engine.load` needs, for engines with the SUPPORTS_EXECUTION_PLAN_SERIALIZATION note."""
+        raise unsupported("this engine's plans cannot be serialized")
+
+    def explain(self) -> Sequence["PlanStep"]:
+        return ()
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """One kernel of a plan, for people to read."""
+
+    kernel: str
+    nodes: tuple[str, ...]
+    details: Mapping[str, int | str] = field(default_factory=dict)
+
+
+def engine_id_of(name: str) -> int:
+    """hipDNN's id of an engine: the FNV-1a hash of its name, read as a signed number."""
+    digest = 0xCBF29CE484222325 if name else 0
+    for byte in name.encode():
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    return digest - 2**64 * (digest >= 2**63)
+
+
+class Engine(ABC):
+    name: str
+    knobs: Sequence[Knob] = ()
+    behavior_notes: frozenset[BehaviorNote] = frozenset()
+
+    @cached_property
+    def id(self) -> int:
+        return engine_id_of(self.name)
+
+    def serves(self, device: Device) -> bool:
+        """Whether the engine works on this kind of device at all."""
+        return True
+
+    @abstractmethod
+    def candidates(self, graph: OpGraph, device: Device) -> Sequence[Candidate]:
+        """The plans on offer, best first. To refuse the graph, raise a GRAPH_NOT_SUPPORTED error that says why."""
+
+    @abstractmethod
+    def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan: ...
+
+    def load(self, graph: OpGraph, device: Device, payload: bytes) -> Plan:
+        raise unsupported(f"{self.name} cannot load a serialized plan")
+
+
+def resolve_scalar(tensor: TensorAttributes, addresses: Mapping[int, int]) -> np.generic:
+    """The value of a pass-by-value tensor in one call: the caller's if it may give one and did, else its own."""
+    address = addresses.get(tensor.get_uid()) if tensor.is_runtime else None
+    if address:
+        return host_memory.read(address, tensor.dtype, (1,), (1,))[0]
+    if tensor.value is None:
+        raise bad_buffer(f"the variant pack has no value for the runtime scalar {tensor}")
+    return tensor.value.astype(tensor.dtype.numpy)

@@ -1,0 +1,92 @@
+"""The arrays of one run of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ...graph.model import OpGraph
+from ...graph.node import Node, Op
+from ...graph.tensor import TensorAttributes
+from ...graph.types import DataType
+from ...runtime import host_memory
+from ..interface import resolve_scalar
+
+Function = Callable[[Node, "Values"], None]
+FUNCTIONS: dict[str, Function] = {}
+
+
+def computes(*ops: Op) -> Callable[[Function], Function]:
+    """Register the function that reads a node's inputs from `Values` and writes its outputs there."""
+
+    def register(function: Function) -> Function:
+        FUNCTIONS.update({op.name: function for op in ops})
+        return function
+
+    return register
+
+
+def round_to(values: ArrayLike, dtype: DataType) -> np.ndarray:
+    """Round to nearest, ties to even. Integers and floats of 8 bits or fewer saturate; NaN becomes the integer 0."""
+    array = np.asarray(values)
+    if array.dtype == dtype.numpy:
+        return array
+    if dtype == DataType.BOOLEAN:
+        return np.asarray(array != 0)
+    if dtype.is_integer:
+        limits = ml_dtypes.iinfo(dtype.numpy)
+        if array.dtype.kind in "biu":
+            return np.clip(array.astype(np.int64), limits.min, limits.max).astype(dtype.numpy)
+        whole = np.clip(np.rint(np.nan_to_num(array.astype(np.float64))), limits.min, limits.max)
+        return np.where(whole >= limits.max, limits.max, whole.astype(np.int64)).astype(dtype.numpy)
+    if dtype.bits <= 8:
+        finite = ml_dtypes.finfo(dtype.numpy)
+        array = np.clip(array.astype(np.float32), float(finite.min), float(finite.max))
+    elif array.dtype.kind not in "fiub":
+        array = array.astype(np.float32)  # ml_dtypes does not convert between all of its own types
+    return array.astype(dtype.numpy)
+
+
+class Values:
+    """Outputs reach the caller's memory only at `commit`, so they may alias inputs and a failure writes nothing."""
+
+    def __init__(self, graph: OpGraph, addresses: Mapping[int, int]) -> None:
+        self.graph = graph
+        self._addresses = addresses
+        self._arrays: dict[TensorAttributes, np.ndarray] = {}
+        self._stores: list[tuple[int, TensorAttributes, np.ndarray]] = []
+
+    def address(self, tensor: TensorAttributes) -> int:
+        return self._addresses[tensor.get_uid()]
+
+    def read(self, tensor: TensorAttributes, dtype: DTypeLike | None = None) -> np.ndarray:
+        """The tensor's elements, as `dtype` if one is given. The array must not be changed."""
+        if tensor in self._arrays:
+            array = self._arrays[tensor]
+        elif tensor.is_scalar:
+            array = np.full(tensor.dims, resolve_scalar(tensor, self._addresses))
+        else:
+            array = host_memory.read(self.address(tensor), tensor.dtype, tensor.dims, tensor.strides)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def write(self, tensor: TensorAttributes | None, values: ArrayLike) -> None:
+        """Define an output, if the node has it: broadcast to its dims and rounded to its type."""
+        if tensor is not None:
+            self._arrays[tensor] = np.broadcast_to(round_to(values, tensor.dtype), tensor.dims)
+            if not tensor.is_virtual:
+                self.write_part(tensor, 0, self._arrays[tensor])
+
+    def write_part(self, tensor: TensorAttributes, offset: int, values: ArrayLike) -> None:
+        """Store a block of a real output, through the tensor's strides, `offset` elements past its address."""
+        address = self.address(tensor) + offset * tensor.dtype.bits // 8
+        self._stores.append((address, tensor, round_to(values, tensor.dtype).copy()))
+
+    def release(self, tensor: TensorAttributes) -> None:
+        self._arrays.pop(tensor, None)
+
+    def commit(self) -> None:
+        for address, tensor, values in self._stores:
+            host_memory.write(address, tensor.dtype, tensor.strides, values)

@@ -1,0 +1,108 @@
+"""An op's declaration, and a node: one use of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from operator import index
+from typing import Any
+
+from .errors import GraphError, invalid, unsupported
+from .layout import Shape, packed_strides
+from .tensor import TensorAttributes
+from .types import DataType
+
+
+def ints(values: Iterable[int]) -> Shape:
+    """The kind of an attribute that is a list of integers."""
+    return tuple(map(index, values))
+
+
+@dataclass(frozen=True)
+class Attr:
+    """One option of an op. Its kind is int, float, bool, `ints` or an enum; None stands for "not given"."""
+
+    kind: Callable[[Any], Any]
+    default: Any = None
+    required: bool = False
+
+    def convert(self, value: Any) -> Any:
+        if isinstance(self.kind, type) and issubclass(self.kind, Enum):
+            return self.kind[value.name]  # each face and the wire number their enums differently
+        return index(value) if self.kind is int else self.kind(value)
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    optional: bool = False
+    variadic: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """All that the core knows of an operation; `infer` checks a node and completes its outputs."""
+
+    name: str
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    attrs: Mapping[str, Attr]
+    infer: Callable[[Node], None]
+    needs_compute_type: bool = True
+    shaped_by_caller: bool = False
+    """The output's dims are part of the request and do not follow from the inputs."""
+    ragged_ports: frozenset[str] = frozenset()
+
+
+@dataclass(eq=False)
+class Node:
+    """Tensors are keyed by port; the members of a variadic port `xs` are `xs.0`, `xs.1` and so on."""
+
+    op: Op
+    name: str
+    compute_type: DataType
+    inputs: dict[str, TensorAttributes]
+    outputs: dict[str, TensorAttributes]
+    options: dict[str, Any] = field(default_factory=dict)
+    """The attributes that were given; `attr` adds the defaults."""
+
+    def __str__(self) -> str:
+        return f"{self.op.name} node {self.name!r}"
+
+    def __getitem__(self, port: str) -> TensorAttributes:
+        return self.inputs.get(port) or self.outputs[port]
+
+    def __contains__(self, port: str) -> bool:
+        return port in self.inputs or port in self.outputs
+
+    def get(self, port: str) -> TensorAttributes | None:
+        return self.inputs.get(port) or self.outputs.get(port)
+
+    def many(self, port: str) -> list[TensorAttributes]:
+        return [tensor for key, tensor in self.inputs.items() if key.partition(".")[0] == port]
+
+    def attr(self, name: str) -> Any:
+        return self.options.get(name, self.op.attrs[name].default)
+
+    def get_node_input_tensor_attributes(self) -> list[TensorAttributes]:
+        return list(self.inputs.values())
+
+    def get_node_output_tensor_attributes(self) -> list[TensorAttributes]:
+        return list(self.outputs.values())
+
+    def invalid(self, rule: str) -> GraphError:
+        return invalid(f"{self}: {rule}")
+
+    def unsupported(self, reason: str) -> GraphError:
+        return unsupported(f"{self}: {reason}")
+
+    def produce(self, port: str, dims: Sequence[int], strides: Sequence[int] | None = None) -> None:
+        """Give an output, if the node has it, its dims and default strides (row-major); check declared dims."""
+        tensor = self.outputs.get(port)
+        if tensor is None:
+            return
+        if tensor.dims and tensor.dims != tuple(dims):
+            raise self.invalid(f"output {port} is {tensor}, but the inputs give dims {list(dims)}")
+        tensor.dims = tuple(dims)
+        tensor.strides = tensor.strides or tuple(strides or packed_strides(dims))

@@ -1,0 +1,41 @@
+"""How an op is declared."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+
+from ..graph.node import Attr, Node, Op, Port
+
+OPS: dict[str, Op] = {}
+
+
+def declare(
+    inputs: str,
+    outputs: str,
+    *,
+    needs_compute_type: bool = True,
+    shaped_by_caller: bool = False,
+    ragged_ports: str = "",
+    **attrs: Attr,
+) -> Callable[[Callable[[Node], None]], Op]:
+    """Declare the op that is named after the decorated shape rule. Ports read `x`, `optional?` or `variadic*`."""
+
+    def register(infer: Callable[[Node], None]) -> Op:
+        name, ragged = infer.__name__, frozenset(ragged_ports.split())
+        OPS[name] = Op(
+            name, _ports(inputs), _ports(outputs), attrs, infer, needs_compute_type, shaped_by_caller, ragged
+        )
+        return OPS[name]
+
+    return register
+
+
+def import_families(package: str) -> None:
+    """Import every module of a package whose modules register themselves."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")
+
+
+def _ports(text: str) -> dict[str, Port]:
+    ports = [Port(word.rstrip("?*"), optional=word.endswith("?"), variadic=word.endswith("*")) for word in text.split()]
+    return {port.name: port for port in ports}

@@ -1,0 +1,143 @@
+"""The GPU driver, through CuPy. Nothing here makes CuPy compile a kernel of its own."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..graph.errors import ErrorCode, GraphError
+from .targets import Target, find_target
+
+_GPU_DEVICE_FILES = ("/dev/kfd", "/dev/nvidiactl")
+_MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
+_thread = threading.local()
+
+
+@cache
+def cuda() -> ModuleType:
+    """`cupy.cuda`, which drives ROCm too."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise GraphError(
+            ErrorCode.HANDLE_ERROR,
+            "running on a GPU needs CuPy: install the `rocm` or `cuda` extra of cudnn-compat, "
+            f"or set HIPDNN_DEVICE=cpu to run on the CPU. Importing it failed with: {str(error).strip()}",
+        ) from error
+    return cupy.cuda
+
+
+def failure(doing: str, error: Exception) -> GraphError:
+    return GraphError(ErrorCode.HIPDNN_BACKEND_ERROR, f"the GPU driver failed while {doing}: {error}")
+
+
+@contextmanager
+def reporting(doing: str) -> Iterator[None]:
+    """CuPy's driver and runtime errors are both RuntimeErrors."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise failure(doing, error) from error
+
+
+@cache
+def has_gpu() -> bool:
+    try:
+        return bool(cuda().runtime.getDeviceCount())
+    except GraphError:
+        return any(map(os.path.exists, _GPU_DEVICE_FILES))  # using that GPU then says that CuPy is missing
+    except RuntimeError:
+        return False
+
+
+def current_ordinal() -> int:
+    with reporting("looking for the current GPU"):
+        return int(cuda().runtime.getDevice())
+
+
+@cache
+def describe(ordinal: int) -> Target:
+    with reporting(f"describing GPU {ordinal}"):
+        properties = cuda().runtime.getDeviceProperties(ordinal)
+    if cuda().runtime.is_hip:
+        arch, shared = properties["gcnArchName"].decode().partition(":")[0], properties["sharedMemPerBlock"]
+    else:
+        arch, shared = f"sm_{properties['major']}{properties['minor']}", properties["sharedMemPerBlockOptin"]
+    return replace(find_target(arch), compute_units=properties["multiProcessorCount"], shared_memory=shared)
+
+
+def device_name(ordinal: int) -> str:
+    return str(cuda().runtime.getDeviceProperties(ordinal)["name"].decode())
+
+
+def switch_to(ordinal: int) -> int:
+    """Make a GPU current on this thread, and return the one that was."""
+    runtime = cuda().runtime
+    previous: int = runtime.getDevice()
+    if previous != ordinal or not hasattr(_thread, "has_context"):
+        runtime.setDevice(ordinal)  # a new thread has no context until this is called
+        _thread.has_context = True
+    return previous
+
+
+@contextmanager
+def using(ordinal: int, doing: str) -> Iterator[None]:
+    with reporting(doing):
+        previous = switch_to(ordinal)
+        try:
+            yield
+        finally:
+            switch_to(previous)
+
+
+class Function:
+    """A kernel that is loaded on one GPU. Dropping it unloads the code."""
+
+    def __init__(self, ordinal: int, code: bytes, name: str, shared_memory: int) -> None:
+        with using(ordinal, f"loading the kernel {name}"):
+            self._module = cuda().Module()
+            self._module.load(code)
+            self.pointer: int = self._module.get_function(name).ptr
+            if not cuda().runtime.is_hip:
+                cuda().driver.funcSetAttribute(self.pointer, _MAX_DYNAMIC_SHARED_SIZE, shared_memory)
+
+
+class Arguments:
+    """A kernel's arguments in 8-byte slots, and the table of their addresses that the driver reads."""
+
+    def __init__(self, values: list[int]) -> None:
+        self.slots = (ctypes.c_uint64 * len(values))(*values)
+        first = ctypes.addressof(self.slots)
+        self._table = (ctypes.c_uint64 * len(values))(*range(first, first + 8 * len(values), 8))
+        self.address = ctypes.addressof(self._table)
+
+
+def launcher() -> Callable[..., None]:
+    """Takes function, grid x y z, block x y z, shared bytes, stream, `Arguments.address` and 0.
+
+    Calling a CuPy function object instead would convert every argument at every launch.
+    """
+    return cuda().driver.launchKernel
+
+
+def upload(ordinal: int, data: np.ndarray) -> Any:
+    """Device memory holding a copy of a contiguous array. Its address is `.ptr`; dropping it frees it."""
+    with using(ordinal, "copying to the GPU"):
+        memory = cuda().Memory(max(data.nbytes, 1))
+        cuda().runtime.memcpy(memory.ptr, data.ctypes.data, data.nbytes, cuda().runtime.memcpyHostToDevice)
+        cuda().runtime.deviceSynchronize()
+    return memory
+
+
+def download(ordinal: int, address: int, into: np.ndarray) -> None:
+    """Wait for the GPU, then fill a contiguous array from its memory."""
+    with using(ordinal, "copying from the GPU"):
+        cuda().runtime.deviceSynchronize()
+        cuda().runtime.memcpy(into.ctypes.data, address, into.nbytes, cuda().runtime.memcpyDeviceToHost)
