@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -67,14 +67,26 @@ def describe(ordinal: int) -> Target:
     with reporting(f"describing GPU {ordinal}"):
         properties = cuda().runtime.getDeviceProperties(ordinal)
     if cuda().runtime.is_hip:
-        arch, shared = properties["gcnArchName"].decode().partition(":")[0], properties["sharedMemPerBlock"]
+        arch, shared = properties["gcnArchName"].decode(), properties["sharedMemPerBlock"]
     else:
         arch, shared = f"sm_{properties['major']}{properties['minor']}", properties["sharedMemPerBlockOptin"]
-    return replace(find_target(arch), compute_units=properties["multiProcessorCount"], shared_memory=shared)
+    return find_target(arch).sized(properties["multiProcessorCount"], shared)
 
 
 def device_name(ordinal: int) -> str:
     return str(cuda().runtime.getDeviceProperties(ordinal)["name"].decode())
+
+
+def describe_driver() -> dict[str, Any]:
+    """The platform, its versions and its GPUs, for reports. Raises GraphError where CuPy or the driver fails."""
+    runtime = cuda().runtime
+    with reporting("listing the GPUs"):
+        return {
+            "platform": "ROCm" if runtime.is_hip else "CUDA",
+            "runtime_version": runtime.runtimeGetVersion(),
+            "driver_version": runtime.driverGetVersion(),
+            "gpus": [{"name": device_name(n), **asdict(describe(n))} for n in range(runtime.getDeviceCount())],
+        }
 
 
 def switch_to(ordinal: int) -> int:

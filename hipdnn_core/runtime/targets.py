@@ -1,6 +1,9 @@
 """What the compiler and the tile rules need to know of a GPU. No device is needed to have one of these."""
 
-from dataclasses import dataclass
+import re
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
 
 from ..graph.errors import unsupported
 
@@ -16,6 +19,7 @@ class Target:
     shared_memory: int
     """Bytes of LDS or shared memory that one program may use."""
     compute_units: int
+    """As the driver counts them: on RDNA, a pair of compute units is one."""
     dies: int = 1
     """Programs are dealt out to this many dies in turn, each with an L2 cache of its own."""
     has_tf32: bool = False
@@ -23,26 +27,60 @@ class Target:
     """Whether the matrix units multiply the OCP fp8 types."""
     has_copy_engine: bool = False
     """Whether tensor descriptors are served by hardware."""
+    has_fnuz_fp8: bool = False
+    """Whether the matrix units multiply the FNUZ fp8 types."""
 
     @property
     def is_amd(self) -> bool:
         return self.arch.startswith("gfx")
 
+    def sized(self, compute_units: int, shared_memory: int) -> "Target":
+        """A particular card, or a partition of one, which may have fewer dies than the largest of its kind."""
+        dies = max(round(self.dies * compute_units / self.compute_units), 1) if self.dies > 1 else 1
+        return replace(self, compute_units=compute_units, shared_memory=shared_memory, dies=dies)
 
+
+# The AMD rows are borrowed from published specifications; only sm_90 was read from a card.
 TARGETS = {
     target.arch: target
     for target in (
         Target("gfx90a", "cdna", 64, 64 * KIB, 104),
-        Target("gfx942", "cdna", 64, 64 * KIB, 304, dies=8, has_tf32=True),
+        Target("gfx942", "cdna", 64, 64 * KIB, 304, dies=8, has_tf32=True, has_fnuz_fp8=True),
         Target("gfx950", "cdna", 64, 160 * KIB, 256, dies=8, has_fp8=True),
-        Target("gfx1100", "rdna", 32, 64 * KIB, 96),
-        Target("gfx1201", "rdna", 32, 64 * KIB, 64, has_fp8=True),
+        Target("gfx1100", "rdna", 32, 64 * KIB, 48),
+        Target("gfx1201", "rdna", 32, 64 * KIB, 32, has_fp8=True),
         Target("sm_90", "hopper", 32, 227 * KIB, 132, has_tf32=True, has_fp8=True, has_copy_engine=True),
     )
 }
 
+_SIBLINGS = {r"gfx11[05][0-3]": "gfx1100", r"gfx120[01]": "gfx1201"}
+"""Chips with the instruction set of a listed target."""
+
 
 def find_target(arch: str) -> Target:
-    if arch not in TARGETS:
-        raise unsupported(f"unknown GPU target {arch!r}; the known ones are {', '.join(TARGETS)}")
-    return TARGETS[arch]
+    """A listed target, a sibling with its family's rules, or any other GPU with small tiles and one warning."""
+    arch = arch.partition(":")[0]  # ROCm's tools print features after the name, as in gfx942:sramecc+:xnack-
+    if arch in TARGETS:
+        return TARGETS[arch]
+    for pattern, listed in _SIBLINGS.items():
+        if re.fullmatch(pattern, arch):
+            return replace(TARGETS[listed], arch=arch)
+    return _unlisted(arch)
+
+
+@cache
+def _unlisted(arch: str) -> Target:
+    if re.fullmatch(r"gfx(9|1[0-9])[0-9][0-9a-f]", arch):
+        target = Target(arch, "generic", 64 if arch.startswith("gfx9") else 32, 64 * KIB, 32)
+    elif re.fullmatch(r"sm_([7-9]|1[0-9])[0-9]", arch):
+        capability = int(arch.removeprefix("sm_"))
+        target = Target(arch, "generic", 32, 64 * KIB, 32, has_tf32=capability >= 80, has_fp8=capability >= 89)
+    else:
+        raise unsupported(f"{arch!r} is not a GPU target; those with tile rules are {', '.join(TARGETS)}")
+    warnings.warn(
+        f"there are no tile rules for {arch}, so its kernels use small tiles and may be slow. "
+        "Check the results with `cudnn-compat verify`",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+    return target
