@@ -1,5 +1,7 @@
 """NVIDIA's cudnn-frontend Python API over `hipdnn_core`: `import cudnn_compat as cudnn`."""
 
+from . import datatypes
+from ._alias import install
 from ._python.enums import (
     attention_implementation,
     behavior_note,
@@ -21,5 +23,8 @@ from ._python.errors import cudnnGraphNotSupportedError
 from ._python.handles import create_handle, destroy_handle, get_stream, set_stream
 from ._python.pygraph import pygraph
 from ._python.tensors import tensor
+from ._python.versions import FRONTEND_VERSION, backend_version, backend_version_string
+from .graph import graph, graph_cache, jit
+from .wrapper import Graph
 
-__version__ = "1.23.0"
+__version__ = FRONTEND_VERSION

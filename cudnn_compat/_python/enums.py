@@ -58,6 +58,9 @@ class data_type(_Enum):
     FP8_E8M0 = 16
     FP4_E2M1 = 17
     INT4 = 18
+    # The fp8 types of gfx942, which NVIDIA does not have.
+    FP8_E4M3_FNUZ = 1000
+    FP8_E5M2_FNUZ = 1001
 
 
 class diagonal_alignment(_Enum):

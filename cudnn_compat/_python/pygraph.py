@@ -104,3 +104,13 @@ class pygraph(
         runner = self._handle if handle is None else core_handle(handle)
         assert runner is not None
         executable.run(buffers, workspace, runner.device, runner.stream)
+
+
+OP_METHODS = frozenset(
+    name
+    for family in pygraph.__mro__
+    if family.__name__.endswith("Ops")
+    for name in vars(family)
+    if not name.startswith("_")
+)
+"""The methods that add a node."""

@@ -1,0 +1,15 @@
+"""Which of NVIDIA's releases we answer as. Callers pick code paths by these numbers alone, so each is a promise."""
+
+FRONTEND_VERSION = "1.23.0"
+_BACKEND_VERSION = 9, 22, 0
+
+
+def backend_version() -> int:
+    """The cuDNN release whose features work here, as major * 10000 + minor * 100 + patch."""
+    major, minor, patch = _BACKEND_VERSION
+    return major * 10000 + minor * 100 + patch
+
+
+def backend_version_string() -> str:
+    """`backend_version()` with dots."""
+    return ".".join(map(str, _BACKEND_VERSION))

@@ -1,0 +1,54 @@
+"""`cudnn-compat`. A command is a module of `commands`: its docstring, `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from hipdnn_core import GraphError
+
+from .._python.errors import InvalidValueError, cudnnGraphNotSupportedError
+from . import commands
+
+
+def make_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """The parser of every command, or of the one called `only` if there is such a one, which imports less."""
+    parser = argparse.ArgumentParser(
+        prog="cudnn-compat", description="Run code written for NVIDIA's cuDNN frontend, unchanged, on AMD GPUs."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('cudnn-compat')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__) if not module.name.startswith("_")]
+    for name in [only] if only in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        text = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            str(name),
+            help=text.partition("\n")[0].replace("%", "%%"),
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run_command=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 if it could not do its work."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
+    try:
+        status: int = args.run_command(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (GraphError, InvalidValueError, cudnnGraphNotSupportedError, OSError) as error:
+        print(f"cudnn-compat: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
