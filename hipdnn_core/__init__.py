@@ -9,7 +9,9 @@ from .graph.node import Node
 from .graph.tensor import ScalarType, TensorAttributes
 from .graph.types import DataType, TensorReordering
 from .ops import OPS
+from .ops.norms import NormFwdPhase
 from .ops.pointwise import PointwiseMode
+from .ops.reduction import ReductionMode
 from .program.executable import Executable
 from .program.handle import Handle
 from .program.program import Program
@@ -34,12 +36,14 @@ __all__ = [
     "IntConstraint",
     "Knob",
     "Node",
+    "NormFwdPhase",
     "NumericalNote",
     "OpGraph",
     "Plan",
     "PlanStep",
     "PointwiseMode",
     "Program",
+    "ReductionMode",
     "ScalarType",
     "Target",
     "TensorAttributes",

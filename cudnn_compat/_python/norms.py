@@ -1,7 +1,224 @@
-"""The normalization methods of `pygraph`."""
+"""The normalization methods of `pygraph`. A result that was not asked for is None in the returned list."""
 
-from .declaring import Declaring
+from collections.abc import Sequence
+from typing import Any
+
+from hipdnn_core import OPS
+
+from .declaring import NOT_SET, Declaring, TypeLike
+from .enums import norm_forward_phase as Phase
+from .tensors import tensor
+
+Results = list[Any]
+"""Tensors in the order of the op's outputs."""
 
 
 class NormOps(Declaring):
-    pass
+    def _norm(self, op: str, name: str, compute_type: TypeLike, wanted: bool, **arguments: Any) -> Results:
+        """Add a node, with its optional outputs if they are `wanted`."""
+        ports = OPS[op].outputs
+        made = self._add(op, name, compute_type, list(ports) if wanted else (), **arguments)
+        return [made.get(port) for port in ports]
+
+    def _forward(self, op: str, name: str, compute_type: TypeLike, phase: Phase, **arguments: Any) -> Results:
+        if arguments["epsilon"] is None:  # it has a default only because it follows the optional bias
+            raise TypeError(f"{op}() missing required argument: 'epsilon'")
+        return self._norm(op, name, compute_type, phase is Phase.TRAINING, forward_phase=phase, **arguments)
+
+    def rmsnorm(
+        self,
+        norm_forward_phase: Phase,
+        input: tensor,
+        scale: tensor,
+        bias: tensor | None = None,
+        epsilon: tensor | None = None,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """RMS norm over the axes on which scale is not 1: [Y, 1 / RMS], the second in training only."""
+        return self._forward(
+            "rmsnorm", name, compute_data_type, norm_forward_phase, x=input, scale=scale, bias=bias, epsilon=epsilon
+        )
+
+    def rmsnorm_backward(
+        self,
+        grad: tensor,
+        input: tensor,
+        scale: tensor,
+        inv_variance: tensor,
+        has_dbias: bool,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """The gradients of `rmsnorm`: [dX, dScale, dBias]."""
+        return self._norm(
+            "rmsnorm_backward", name, compute_data_type, has_dbias, dy=grad, x=input, scale=scale, inv_rms=inv_variance
+        )
+
+    def layernorm(
+        self,
+        norm_forward_phase: Phase,
+        input: tensor,
+        scale: tensor,
+        bias: tensor | None,
+        epsilon: tensor,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """Layer norm over the axes on which scale is not 1: [Y, mean, 1 / deviation], the last two in training only."""
+        return self._forward(
+            "layernorm", name, compute_data_type, norm_forward_phase, x=input, scale=scale, bias=bias, epsilon=epsilon
+        )
+
+    def layernorm_backward(
+        self,
+        grad: tensor,
+        input: tensor,
+        scale: tensor,
+        mean: tensor | None,
+        inv_variance: tensor | None,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """The gradients of `layernorm`: [dX, dScale, dBias]."""
+        saved = {"mean": mean, "inv_variance": inv_variance}
+        return self._norm("layernorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved)
+
+    def adalayernorm(
+        self,
+        norm_forward_phase: Phase,
+        input: tensor,
+        scale: tensor,
+        bias: tensor | None = None,
+        epsilon: tensor | None = None,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """As `layernorm`, but scale and bias may differ along the batch axis, which is never normalized."""
+        return self._forward(
+            "adalayernorm",
+            name,
+            compute_data_type,
+            norm_forward_phase,
+            x=input,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
+        )
+
+    def adalayernorm_backward(
+        self,
+        grad: tensor,
+        input: tensor,
+        scale: tensor,
+        mean: tensor | None,
+        inv_variance: tensor | None,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """The gradients of `adalayernorm`: [dX, dScale, dBias]."""
+        saved = {"mean": mean, "inv_variance": inv_variance}
+        return self._norm(
+            "adalayernorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved
+        )
+
+    def instancenorm(
+        self,
+        norm_forward_phase: Phase,
+        input: tensor,
+        scale: tensor,
+        bias: tensor | None,
+        epsilon: tensor,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """Normalize each channel of each batch entry: [Y, mean, 1 / deviation], the last two in training only."""
+        return self._forward(
+            "instancenorm",
+            name,
+            compute_data_type,
+            norm_forward_phase,
+            x=input,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
+        )
+
+    def instancenorm_backward(
+        self,
+        grad: tensor,
+        input: tensor,
+        scale: tensor,
+        mean: tensor | None = None,
+        inv_variance: tensor | None = None,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """The gradients of `instancenorm`: [dX, dScale, dBias]."""
+        saved = {"mean": mean, "inv_variance": inv_variance}
+        return self._norm(
+            "instancenorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved
+        )
+
+    def batchnorm(
+        self,
+        input: tensor,
+        scale: tensor,
+        bias: tensor,
+        in_running_mean: tensor | None,
+        in_running_var: tensor | None,
+        epsilon: tensor,
+        momentum: tensor | None,
+        peer_stats: Sequence[tensor] = (),
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """Batch norm in training: [Y, mean, 1 / deviation, next running mean, next running variance]."""
+        running = in_running_mean is not None or in_running_var is not None
+        ports = list(OPS["batchnorm"].outputs)
+        made = self._add(
+            "batchnorm",
+            name,
+            compute_data_type,
+            ports if running else ("mean", "inv_variance"),
+            x=input,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
+            peer_stats=peer_stats,
+            prev_running_mean=in_running_mean,
+            prev_running_variance=in_running_var,
+            momentum=momentum if running else None,
+        )
+        return [made.get(port) for port in ports]
+
+    def batchnorm_inference(
+        self,
+        input: tensor,
+        mean: tensor,
+        inv_variance: tensor,
+        scale: tensor,
+        bias: tensor,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> tensor:
+        """(input - mean) * inv_variance * scale + bias, with one of each for a channel."""
+        saved = {"mean": mean, "inv_variance": inv_variance}
+        return self._add("batchnorm_inference", name, compute_data_type, (), x=input, scale=scale, bias=bias, **saved)[
+            "y"
+        ]
+
+    def batchnorm_backward(
+        self,
+        grad: tensor,
+        input: tensor,
+        scale: tensor,
+        mean: tensor | None,
+        inv_variance: tensor | None,
+        peer_stats: Sequence[tensor] = (),
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> Results:
+        """The gradients of `batchnorm`: [dX, dScale, dBias]."""
+        stats = {"mean": mean, "inv_variance": inv_variance, "peer_stats": peer_stats}
+        return self._norm("batchnorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **stats)

@@ -1,7 +1,17 @@
 """The reduction methods of `pygraph`."""
 
-from .declaring import Declaring
+from . import enums
+from .declaring import NOT_SET, Declaring, TypeLike
+from .tensors import tensor
 
 
 class ReductionOps(Declaring):
-    pass
+    def reduction(
+        self, input: tensor, mode: enums.reduction_mode, compute_data_type: TypeLike = NOT_SET, name: str = ""
+    ) -> tensor:
+        """Reduce the input. Call `set_dim` on the result, with 1 on each axis that is to be reduced."""
+        return self._add("reduction", name, compute_data_type, (), mode=mode, **{"in": input})["out"]
+
+    def genstats(self, input: tensor, compute_data_type: TypeLike = NOT_SET, name: str = "") -> list[tensor]:
+        """Each channel's sum, and its sum of squares."""
+        return list(self._add("genstats", name, compute_data_type, x=input).values())

@@ -1,0 +1,241 @@
+"""Normalizations. They differ in the axes that the statistics cover, and in whether the mean is taken out."""
+
+from enum import IntEnum
+
+from ..graph.errors import not_set
+from ..graph.layout import Shape, broadcasts_to, channels_last, packed_strides, stride_order
+from ..graph.node import Attr, Node
+from .declaration import declare
+from .reduction import aligned, produce_like
+
+DEFAULT_EPSILON = 1e-5
+"""For a backward op that is given neither the saved statistics nor an epsilon."""
+
+
+class NormFwdPhase(IntEnum):
+    NOT_SET = 0
+    INFERENCE = 1
+    TRAINING = 2
+
+
+_PHASE = Attr(NormFwdPhase, required=True)
+_DIM_COUNT = Attr(int, 0)
+_RUNNING_IN = "prev_running_mean? prev_running_variance? momentum?"
+_RUNNING_OUT = "next_running_mean? next_running_variance?"
+
+
+def is_centered(node: Node) -> bool:
+    """Whether the norm takes out the mean."""
+    return not node.op.name.startswith("rmsnorm")
+
+
+def inverse_port(node: Node) -> str:
+    """The port of 1 / sqrt(variance + epsilon)."""
+    return "inv_variance" if is_centered(node) else "inv_rms"
+
+
+def stats_dims(node: Node) -> Shape:
+    """The dims of x, with 1 on the axes that the statistics cover."""
+    x, family = node["x"].dims, node.op.name.partition("_")[0]
+    if family == "instancenorm":
+        return x[:2] + (1,) * (len(x) - 2)
+    if family not in ("layernorm", "rmsnorm", "adalayernorm"):
+        return _channel_dims(node)
+    if count := node.options.get("normalized_dim_count"):
+        return x[:-count] + (1,) * count
+    kept = tuple(size if scale == 1 else 1 for size, scale in zip(x, aligned(node["scale"].dims, len(x))))
+    return (x[0], *kept[1:]) if family == "adalayernorm" else kept
+
+
+def _channel_dims(node: Node) -> Shape:
+    x = node["x"]
+    if len(x.dims) < 2:
+        raise node.invalid(f"{x} must have at least 2 dims: the batch and the channels")
+    return (1, x.dims[1]) + (1,) * (len(x.dims) - 2)
+
+
+def _check_dims(node: Node, ports: str, dims: Shape) -> None:
+    for port in ports.split():
+        if port in node.inputs and aligned(node[port].dims, len(dims)) != dims:
+            raise node.invalid(f"{port} is {node[port]}, but must have dims {list(dims)}")
+
+
+def _check_scalars(node: Node) -> None:
+    for port in ("epsilon", "momentum", "accum_count"):
+        if port in node and node[port].volume != 1:
+            raise node.invalid(f"{port} is {node[port]}, but must have one element")
+
+
+def _check_together(node: Node, *ports: str) -> None:
+    given = [port for port in ports if port in node]
+    if given and (missing := [port for port in ports if port not in node]):
+        raise not_set(f"{node}: {given[0]} needs {missing[0]}, which is not set")
+
+
+def _check_affine(node: Node) -> None:
+    """The rules for scale and bias where their shape says which axes are normalized."""
+    x, scale = node["x"], node["scale"]
+    for port in ("scale", "bias"):
+        if port in node and not broadcasts_to(node[port].dims, x.dims):
+            raise node.invalid(f"each dim of {port}, {node[port]}, must be 1 or equal to that of {x}")
+    count = node.options.get("normalized_dim_count", 0)
+    if not 0 <= count <= len(x.dims):
+        raise node.invalid(f"normalized_dim_count is {count}, but {x} has {len(x.dims)} dims")
+    kept = stats_dims(node)
+    if kept == x.dims and 1 not in x.dims[1:] + x.dims[-1:]:
+        raise node.invalid(f"scale is {scale}, which marks no axis of {x} to normalize")
+
+    def come_last(order: range | Shape) -> bool:
+        normalized = [kept[axis] == 1 for axis in order if x.dims[axis] != 1]
+        return normalized == sorted(normalized)
+
+    if not (is_centered(node) or come_last(range(len(kept))) or come_last(stride_order(x.dims, x.strides))):
+        raise node.invalid(f"scale is {scale}; it must match the trailing dims of {x}, or those innermost in memory")
+
+
+def _produce(node: Node, ports: str, dims: Shape, order: Shape | None = None) -> None:
+    """Outputs that are channels-last unless an order is given. The caller may leave out their leading dims of 1."""
+    for port in ports.split():
+        if port in node.outputs and node[port].dims and aligned(node[port].dims, len(dims)) == dims:
+            node.produce(port, node[port].dims, None if node[port].dims != dims else _strides(dims, order))
+        else:
+            node.produce(port, dims, _strides(dims, order))
+
+
+def _strides(dims: Shape, order: Shape | None) -> Shape:
+    return channels_last(dims) if order is None else packed_strides(dims, order)
+
+
+def _forward(node: Node, stats_order: Shape | None = None) -> None:
+    if node.options.get("forward_phase") == NormFwdPhase.NOT_SET:
+        raise not_set(f"{node}: forward_phase is not set")
+    _check_scalars(node)
+    produce_like(node, "y", node["x"])
+    _produce(node, "mean inv_variance inv_rms", stats_dims(node), stats_order)
+
+
+def _forward_by_scale(node: Node) -> None:
+    _check_affine(node)
+    strides = node["x"].strides
+    _forward(node, tuple(sorted(range(len(strides)), key=strides.__getitem__))[::-1])
+
+
+def _backward(node: Node, order: Shape | None = None) -> None:
+    x = node["x"]
+    _check_scalars(node)
+    _check_together(node, "mean", "inv_variance")
+    _check_dims(node, "dy", x.dims)
+    _check_dims(node, "mean inv_variance inv_rms", stats_dims(node))
+    node.produce("dx", x.dims, _strides(x.dims, order))
+    _produce(node, "dscale dbias", aligned(node["scale"].dims, len(x.dims)), order)
+
+
+def _running_stats(node: Node, dims: Shape) -> None:
+    _check_together(node, "prev_running_mean", "prev_running_variance", "momentum")
+    for stat in ("mean", "variance"):
+        if f"next_running_{stat}" in node:
+            _check_together(node, f"next_running_{stat}", f"prev_running_{stat}")
+    _check_dims(node, "prev_running_mean prev_running_variance", dims)
+    _produce(node, "next_running_mean next_running_variance", dims)
+
+
+@declare("x scale epsilon bias?", "y inv_rms?", forward_phase=_PHASE)
+def rmsnorm(node: Node) -> None:
+    """Over the axes on which scale is not 1."""
+    _forward_by_scale(node)
+
+
+@declare("dy x scale inv_rms", "dx dscale dbias?")
+def rmsnorm_backward(node: Node) -> None:
+    _check_affine(node)
+    _backward(node)
+
+
+@declare("x scale bias? epsilon", "y mean? inv_variance?", normalized_dim_count=_DIM_COUNT, forward_phase=_PHASE)
+def layernorm(node: Node) -> None:
+    """Over the last `normalized_dim_count` axes or, if that is 0, the axes on which scale is not 1."""
+    _forward_by_scale(node)
+
+
+@declare("dy x scale mean? inv_variance? epsilon?", "dx dscale dbias", normalized_dim_count=_DIM_COUNT)
+def layernorm_backward(node: Node) -> None:
+    _check_affine(node)
+    _backward(node)
+
+
+@declare("x scale bias? epsilon", "y mean? inv_variance?", forward_phase=_PHASE)
+def adalayernorm(node: Node) -> None:
+    """A layer norm in which each batch entry may have a scale and a bias of its own."""
+    _forward_by_scale(node)
+
+
+@declare("dy x scale mean? inv_variance? epsilon?", "dx dscale dbias")
+def adalayernorm_backward(node: Node) -> None:
+    _check_affine(node)
+    _backward(node, tuple(range(len(node["x"].dims))))
+
+
+@declare("x scale bias? epsilon", "y mean? inv_variance?", forward_phase=_PHASE)
+def instancenorm(node: Node) -> None:
+    """Over all axes but the batch and the channels."""
+    _check_dims(node, "scale bias", _channel_dims(node))
+    _forward(node)
+
+
+@declare("dy x scale mean? inv_variance?", "dx dscale dbias")
+def instancenorm_backward(node: Node) -> None:
+    _check_dims(node, "scale", _channel_dims(node))
+    _backward(node)
+
+
+@declare(f"x scale bias epsilon peer_stats* {_RUNNING_IN}", f"y mean? inv_variance? {_RUNNING_OUT}")
+def batchnorm(node: Node) -> None:
+    """Over all axes but the channels. The running variance is the unbiased one."""
+    _check_dims(node, "scale bias", _channel_dims(node))
+    _forward(node)
+    _running_stats(node, _channel_dims(node))
+
+
+@declare("dy x mean? inv_variance? scale peer_stats*", "dx dscale dbias")
+def batchnorm_backward(node: Node) -> None:
+    _check_dims(node, "scale", _channel_dims(node))
+    _backward(node)
+
+
+@declare("x mean inv_variance scale bias", "y")
+def batchnorm_inference(node: Node) -> None:
+    _check_dims(node, "mean inv_variance scale bias", _channel_dims(node))
+    produce_like(node, "y", node["x"])
+
+
+@declare("x mean variance scale bias epsilon", "y")
+def batchnorm_inference_variance_ext(node: Node) -> None:
+    _check_dims(node, "mean variance scale bias", _channel_dims(node))
+    _check_scalars(node)
+    produce_like(node, "y", node["x"])
+
+
+@declare("x", "sum sq_sum")
+def genstats(node: Node) -> None:
+    """Each channel's sum, and its sum of squares."""
+    _produce(node, "sum sq_sum", _channel_dims(node))
+
+
+@declare(
+    f"sum sq_sum scale bias epsilon accum_count {_RUNNING_IN}", f"eq_scale eq_bias mean inv_variance {_RUNNING_OUT}"
+)
+def bn_finalize(node: Node) -> None:
+    """From the sums over `accum_count` elements to the batch norm y = eq_scale * x + eq_bias."""
+    dims = node["sum"].dims
+    _check_dims(node, "sq_sum scale bias", dims)
+    _check_scalars(node)
+    _produce(node, "eq_scale eq_bias mean inv_variance", dims)
+    _running_stats(node, dims)
+
+
+@declare("dy x scale mean inv_variance", "dscale dbias eq_scale_dy eq_scale_x eq_bias")
+def dbn_weight(node: Node) -> None:
+    """A batch norm's backward, short of its last step: dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias."""
+    _check_dims(node, "dy", node["x"].dims)
+    _check_dims(node, "scale mean inv_variance", _channel_dims(node))
+    _produce(node, " ".join(node.op.outputs), _channel_dims(node))
