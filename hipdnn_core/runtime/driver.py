@@ -17,6 +17,7 @@ from .targets import Target, find_target
 
 _GPU_DEVICE_FILES = ("/dev/kfd", "/dev/nvidiactl")
 _MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
+_LARGEST_CACHE = 256 << 20  # the Infinity Cache of an MI300
 _thread = threading.local()
 
 
@@ -153,3 +154,19 @@ def download(ordinal: int, address: int, into: np.ndarray) -> None:
     with using(ordinal, "copying from the GPU"):
         cuda().runtime.deviceSynchronize()
         cuda().runtime.memcpy(into.ctypes.data, address, into.nbytes, cuda().runtime.memcpyDeviceToHost)
+
+
+def time_calls(ordinal: int, stream: int, call: Callable[[], object], repeats: int) -> list[float]:
+    """The device time, in milliseconds, of the work that each call queues on `stream`, starting from cold caches."""
+    runtime = cuda().runtime
+    with using(ordinal, "timing"):
+        # Filling this empties the caches, and keeps the GPU busy while the host queues the work.
+        filler = cuda().Memory(_LARGEST_CACHE)
+        spans = [(cuda().Event(), cuda().Event()) for _ in range(repeats)]
+        for start, end in spans:
+            runtime.memsetAsync(filler.ptr, 0, filler.size, stream)
+            runtime.eventRecord(start.ptr, stream)
+            call()
+            runtime.eventRecord(end.ptr, stream)
+        runtime.streamSynchronize(stream)
+        return [runtime.eventElapsedTime(start.ptr, end.ptr) for start, end in spans]
