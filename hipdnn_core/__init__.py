@@ -9,9 +9,12 @@ from .graph.node import Node
 from .graph.tensor import ScalarType, TensorAttributes
 from .graph.types import DataType, TensorReordering
 from .ops import OPS
+from .ops.causal_conv1d import CausalConv1dActivation
+from .ops.convolution import ConvolutionMode
 from .ops.norms import NormFwdPhase
 from .ops.pointwise import PointwiseMode
 from .ops.reduction import ReductionMode
+from .ops.resample import PaddingMode, ResampleMode
 from .program.executable import Executable
 from .program.handle import Handle
 from .program.program import Program
@@ -24,6 +27,8 @@ __all__ = [
     "TARGETS",
     "BehaviorNote",
     "Candidate",
+    "CausalConv1dActivation",
+    "ConvolutionMode",
     "DataType",
     "Device",
     "DeviceKind",
@@ -39,11 +44,13 @@ __all__ = [
     "NormFwdPhase",
     "NumericalNote",
     "OpGraph",
+    "PaddingMode",
     "Plan",
     "PlanStep",
     "PointwiseMode",
     "Program",
     "ReductionMode",
+    "ResampleMode",
     "ScalarType",
     "Target",
     "TensorAttributes",
