@@ -9,6 +9,7 @@ from .graph.node import Node
 from .graph.tensor import ScalarType, TensorAttributes
 from .graph.types import DataType, TensorReordering
 from .ops import OPS
+from .ops.attention import AttentionImplementation, DiagonalAlignment
 from .ops.causal_conv1d import CausalConv1dActivation
 from .ops.convolution import ConvolutionMode
 from .ops.norms import NormFwdPhase
@@ -25,6 +26,7 @@ from .runtime.targets import TARGETS, Target, find_target
 __all__ = [
     "OPS",
     "TARGETS",
+    "AttentionImplementation",
     "BehaviorNote",
     "Candidate",
     "CausalConv1dActivation",
@@ -32,6 +34,7 @@ __all__ = [
     "DataType",
     "Device",
     "DeviceKind",
+    "DiagonalAlignment",
     "Engine",
     "ErrorCode",
     "Executable",

@@ -1,0 +1,332 @@
+"""Scaled dot-product attention. The fp8 and MXFP8 forms are the same two ops with more ports."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from ..graph.errors import not_set
+from ..graph.layout import Shape, broadcasts_to, packed_strides, stride_order
+from ..graph.model import OpGraph
+from ..graph.node import Attr, Node
+from ..graph.tensor import TensorAttributes
+from ..graph.types import DataType
+from .declaration import declare
+
+MASK_TILE = 128
+"""One bit of a block mask switches a square of this side."""
+MX_BLOCK = 32
+"""How many elements share one MXFP8 scale."""
+MX_BLOCKED_AXES = {
+    "sdpa": {"q": 3, "k": 3, "v": 2},
+    "sdpa_backward": {"q": 3, "k": 3, "v": 3, "do": 3, "q_t": 2, "k_t": 2, "do_t": 2},
+}
+"""The axis along which each operand's scales are blocked: the one that its product sums over."""
+_LONGEST = 2**30
+
+
+class DiagonalAlignment(IntEnum):
+    TOP_LEFT = 0
+    BOTTOM_RIGHT = 1
+
+
+class AttentionImplementation(IntEnum):
+    """cuDNN's choice between two forms of one computation. It changes nothing here."""
+
+    AUTO = 0
+    COMPOSITE = 1
+    UNIFIED = 2
+
+
+@dataclass(frozen=True)
+class Attention:
+    """The sizes and the band of one node. Query i sees key j where i - left < j - shift <= i + right.
+
+    The shift is 0, or with `bottom_right` a sequence's number of keys less its number of queries.
+    """
+
+    batch: int
+    heads: int
+    heads_k: int
+    heads_v: int
+    queries: int
+    keys: int
+    depth: int
+    depth_v: int
+    left: int | None
+    right: int | None
+    bottom_right: bool
+    tokens_first: bool
+    """The dims of Q, K, V and the results read (B, S, H, D), as in hipDNN's ragged graphs without lengths."""
+
+    @property
+    def scores(self) -> Shape:
+        return self.batch, self.heads, self.queries, self.keys
+
+    @property
+    def dropout_pitch(self) -> int:
+        """The distance between two rows of scores in the random stream, which comes in runs of four."""
+        return -(-self.keys // 4) * 4
+
+    def bhsd(self, values: Shape) -> Shape:
+        """Dims or strides of Q, K, V or a result in (B, H, S, D) order; and the way back."""
+        return _swapped(values) if self.tokens_first else values
+
+
+def describe(node: Node) -> Attention:
+    q, k, v = node["q"], node["k"], node["v"]
+    for tensor in (q, k, v):
+        if len(tensor.dims) != 4:
+            raise node.invalid(f"{tensor} must have the 4 dims (batch, heads, sequence, head size)")
+    tokens_first = length_port(node, "q") == "q" and (q.strides[1], q.dims[1]) > (q.strides[2], q.dims[2])
+    q_dims, k_dims, v_dims = (_swapped(t.dims) if tokens_first else t.dims for t in (q, k, v))
+    keys, options = _count_keys(node, k_dims[2], v_dims[2]), node.options
+    left, right = options.get("left_bound"), options.get("right_bound")
+    bottom_right = options.get("diagonal_alignment") == DiagonalAlignment.BOTTOM_RIGHT
+    if options.get("causal_mask") or options.get("causal_mask_bottom_right"):
+        right, bottom_right = 0, options.get("causal_mask_bottom_right", False)
+    left, right = (bound and max(-_LONGEST, min(bound, _LONGEST - 1)) for bound in (left, right))
+    batch, heads, queries, depth = q_dims
+    sizes = batch, heads, k_dims[1], v_dims[1], queries, keys, depth, v_dims[3]
+    return Attention(*sizes, left, right, bottom_right, tokens_first)
+
+
+def length_port(node: Node, side: str) -> str | None:
+    """Where the lengths of the side `q` or `kv` come from: lengths, their running sums, or a ragged operand."""
+    for port in (f"seq_len_{side}", f"cu_seq_len_{side}"):
+        if port in node:
+            return port
+    return next((port for port in side if node[port].ragged_offset), None)
+
+
+def is_block_scaled(node: Node) -> bool:
+    return "descale_q" in node and node["descale_q"].dtype == DataType.FP8_E8M0
+
+
+def score_nodes(graph: OpGraph) -> set[Node]:
+    """The nodes of `score_mod` callbacks. They run inside attention, on one block of scores at a time."""
+    found: set[Node] = set()
+    for node in graph.live_nodes:
+        ports = [port for port, tensor in node.inputs.items() if graph.producers.get(tensor) in found]
+        if node.op is attention_score or (ports and node.op.name == "pointwise"):
+            found.add(node)
+            if stored := [tensor for tensor in node.outputs.values() if not tensor.is_virtual]:
+                raise node.unsupported(f"{stored[0]} is part of a score_mod, so it cannot be an output")
+        elif strays := [port for port in ports if not port.endswith("score")]:
+            raise node.unsupported(f"{node[strays[0]]} is part of a score_mod, which only pointwise ops may read")
+    return found
+
+
+_SHARED_ATTRS = {
+    "alibi_mask": Attr(bool, False),
+    "padding_mask": Attr(bool, False),
+    "causal_mask": Attr(bool, False),
+    "causal_mask_bottom_right": Attr(bool, False),
+    "dropout_probability": Attr(float),
+    "attn_scale_value": Attr(float),
+    "left_bound": Attr(int),
+    "right_bound": Attr(int),
+    "diagonal_alignment": Attr(DiagonalAlignment, DiagonalAlignment.TOP_LEFT),
+    "max_total_seq_len_q": Attr(int),
+    "max_total_seq_len_kv": Attr(int),
+}
+_SHARED_INPUTS = """attn_mask? scale? seq_len_q? seq_len_kv? seed? offset? dropout_mask? dropout_scale? sink_token?
+    descale_q? descale_k? descale_v? descale_s? scale_s? score? modified_score?"""
+
+
+@declare(
+    "q k v page_table_k? page_table_v? attn_mask?",
+    "score",
+    needs_compute_type=False,
+    ragged_ports="q k v page_table_k page_table_v",
+    max_seq_len_kv=Attr(int),
+)
+def attention_score(node: Node) -> None:
+    """Stands for the scaled scores, or their gradient, that a `score_mod` callback is given. Never stored."""
+    node.produce("score", describe(node).scores)
+    node["score"].dtype = DataType.DOUBLE if node["q"].dtype == DataType.DOUBLE else DataType.FLOAT
+
+
+@declare(
+    f"q k v {_SHARED_INPUTS} page_table_k? page_table_v? block_mask? scale_o? cu_seq_len_q? cu_seq_len_kv?",
+    "o stats? max? sum_exp? rng_dump? amax_s? amax_o?",
+    needs_compute_type=False,
+    ragged_ports="q k v o stats max sum_exp page_table_k page_table_v",
+    generate_stats=Attr(bool),
+    max_seq_len_kv=Attr(int),
+    mma_core_mode=Attr(DataType, DataType.NOT_SET),
+    implementation=Attr(AttentionImplementation, AttentionImplementation.AUTO),
+    unfuse_fma=Attr(bool, False),
+    stats_use_log2=Attr(bool, False),
+    **_SHARED_ATTRS,
+)
+def sdpa(node: Node) -> None:
+    """dropout(softmax(masks(score_mod(scale * Q K^T) + bias + ALiBi))) V. A row that sees no key is zero."""
+    size = _check(node)
+    rows = size.batch, size.heads, size.queries
+    _produce_like(node, "o", size.bhsd((*rows, size.depth_v)), node["q"])
+    for port in ("stats", "max", "sum_exp"):
+        node.produce(port, size.bhsd((*rows, 1)))
+    if mask := node.get("block_mask"):
+        tiles = (*rows[:2], -(-size.queries // MASK_TILE), -(-size.keys // (8 * MASK_TILE)))
+        covers = len(mask.dims) == 4 and all(have >= need for have, need in zip(mask.dims[2:], tiles[2:]))
+        if mask.dtype not in (DataType.UINT8, DataType.INT8) or not (covers and broadcasts_to(mask.dims[:2], rows[:2])):
+            raise node.invalid(f"block_mask is {mask}; it must be UINT8 of dims {list(tiles)}, one bit for each tile")
+
+
+@declare(
+    f"""q k v o do stats {_SHARED_INPUTS} dropout_scale_inv? dscore? modified_dscore?
+    descale_o? descale_do? descale_dp? scale_dq? scale_dk? scale_dv? scale_dp?
+    q_t? k_t? do_t? do_f16? descale_q_t? descale_k_t? descale_do_t?""",
+    "dq dk dv dbias? dsink_token? rng_dump? amax_dq? amax_dk? amax_dv? amax_dp?",
+    needs_compute_type=False,
+    ragged_ports="q k v o do stats dq dk dv",
+    is_deterministic_algorithm=Attr(bool, False),
+    **_SHARED_ATTRS,
+)
+def sdpa_backward(node: Node) -> None:
+    """The gradients of `sdpa`, from its output and its natural-log stats."""
+    size = _check(node)
+    rows = size.batch, size.heads, size.queries
+    wanted = dict.fromkeys(("o", "do", "do_t", "do_f16"), size.bhsd((*rows, size.depth_v)))
+    wanted.update(stats=size.bhsd((*rows, 1)), q_t=node["q"].dims, k_t=node["k"].dims)
+    for port, dims in wanted.items():
+        if port in node and node[port].dims != dims:
+            raise node.invalid(f"{port} is {node[port]}, but Q, K and V give dims {list(dims)}")
+    for port in "qkv":
+        _produce_like(node, f"d{port}", node[port].dims, node[port])
+    for gradient, port in (("dbias", "attn_mask"), ("dsink_token", "sink_token")):
+        if gradient in node:
+            if port not in node:
+                raise not_set(f"{node}: {gradient} is asked for, but {port} is not set")
+            node.produce(gradient, node[port].dims)
+
+
+def _swapped(values: Shape) -> Shape:
+    return values[0], values[2], values[1], values[3]
+
+
+def _produce_like(node: Node, port: str, dims: Shape, model: TensorAttributes) -> None:
+    outer = [axis for axis in stride_order(model.dims, model.strides) if axis in (1, 2)]
+    node.produce(port, dims, packed_strides(dims, (0, *outer, 3)))
+
+
+def _count_keys(node: Node, k_length: int, v_length: int) -> int:
+    dense, capacities = [], []
+    for port, length in (("page_table_k", k_length), ("page_table_v", v_length)):
+        table = node.get(port)
+        if table is None:
+            dense.append(length)
+        elif len(table.dims) != 4 or not table.dtype.is_integer or (table.dims[1], table.dims[3]) != (1, 1):
+            raise node.invalid(f"{port} is {table}; it must hold integers, with dims (batch, 1, pages, 1)")
+        capacities.append(length if table is None else length * table.dims[2])
+    if len(set(dense)) > 1:
+        raise node.invalid(f"{node['k']} and {node['v']} must have one length: {k_length} != {v_length}")
+    limit = node.options.get("max_seq_len_kv")
+    if limit is None and not dense:
+        widths = [t.dims[-1] for t in (node.get("attn_mask"), node.get("rng_dump")) if t and t.dims]
+        limit = next((width for width in widths if width != 1), None)
+    if limit is not None and limit < 0:
+        raise node.invalid(f"max_seq_len_kv is {limit}; it cannot be negative")
+    return min(capacities if limit is None or len(dense) == 2 else [*capacities, limit])
+
+
+def _check(node: Node) -> Attention:
+    size = describe(node)
+    _check_operands(node, size)
+    _check_masks(node, size)
+    _check_dropout(node)
+    _check_scales(node)
+    node.produce("rng_dump", size.scores)
+    for port, tensor in node.outputs.items():
+        if port.startswith("amax_"):
+            node.produce(port, (1,) * (len(tensor.dims) or 4))
+    return size
+
+
+def _check_operands(node: Node, size: Attention) -> None:
+    q = node["q"]
+    if node["k"].dims[3] != size.depth:
+        raise node.invalid(f"{q} and {node['k']} must have one head size: {size.depth} != {node['k'].dims[3]}")
+    for port, heads in (("k", size.heads_k), ("v", size.heads_v)):
+        tensor, table = node[port], node.get(f"page_table_{port}")
+        if size.heads and (not heads or size.heads % heads):
+            raise node.invalid(f"the {size.heads} heads of {q} must be a multiple of the {heads} heads of {tensor}")
+        if (table or tensor).dims[0] != size.batch:
+            raise node.invalid(f"{table or tensor} must have the batch size of {q}, {size.batch}")
+        if table and (tensor.ragged_offset or (size.batch * size.keys and not tensor.dims[0])):
+            raise node.invalid(f"{tensor} is paged, so it needs at least one page and no ragged offset")
+    for port in ("q", "k", "v", "do", "attn_mask"):
+        if port in node and node[port].dtype.is_integer:
+            reason = "; it is added to the scores, so hide a key with -inf" if port == "attn_mask" else ""
+            name = "the bias" if reason else port
+            raise node.invalid(f"{name} is {node[port]} of type {node[port].dtype.name}, but must be a float{reason}")
+    if max(size.queries, size.keys) > _LONGEST // 2:
+        raise node.unsupported(f"{size.queries} queries and {size.keys} keys; the limit is 2^29 of each")
+
+
+def _check_masks(node: Node, size: Attention) -> None:
+    for port in ("attn_mask", "dropout_mask", "modified_score", "modified_dscore", "sink_token"):
+        dims = (*size.scores[:2], 1, 1) if port == "sink_token" else size.scores
+        if port in node and not broadcasts_to(node[port].dims, dims):
+            raise node.invalid(f"{port} is {node[port]}, which does not broadcast to dims {list(dims)}")
+    for port in ("score", "dscore"):
+        if (port in node) != (f"modified_{port}" in node):
+            raise not_set(f"{node}: {port} and modified_{port} go together")
+    if node.attr("causal_mask") and node.attr("causal_mask_bottom_right"):
+        raise node.invalid("causal_mask and causal_mask_bottom_right cannot both be set")
+    if node.attr("right_bound") not in (None, size.right) and size.right == 0:
+        raise node.invalid(f"a causal mask has the right bound 0, not {node.attr('right_bound')}")
+    if (size.left is not None and size.left < 1) or (size.right is not None and size.right < 0):
+        raise node.invalid(f"the left bound must be at least 1 and the right at least 0: {size.left}, {size.right}")
+    if node.attr("padding_mask") and not (length_port(node, "q") or length_port(node, "kv")):
+        raise not_set(f"{node}: a padding mask needs seq_len_q or seq_len_kv")
+    for side in ("q", "kv"):
+        _check_per_batch(node, f"seq_len_{side}", node.get(f"seq_len_{side}"), size.batch)
+        _check_per_batch(node, f"cu_seq_len_{side}", node.get(f"cu_seq_len_{side}"), size.batch + 1)
+        if f"seq_len_{side}" in node and f"cu_seq_len_{side}" in node:
+            raise node.invalid(f"seq_len_{side} and cu_seq_len_{side} cannot both be set")
+        port = length_port(node, side)
+        if port in ("q", "k", "v") and size.bhsd(node[port].strides)[2] < 1:
+            raise node.invalid(f"{node[port]} has no lengths, so its offsets need a positive sequence stride")
+    for port, tensor in (*node.inputs.items(), *node.outputs.items()):
+        _check_per_batch(node, f"the ragged offset of {port}", tensor.ragged_offset, size.batch + 1)
+
+
+def _check_per_batch(node: Node, what: str, tensor: TensorAttributes | None, count: int) -> None:
+    if tensor and not (tensor.dtype.is_integer and tensor.volume >= count and tensor.volume in tensor.dims):
+        raise node.invalid(f"{what} is {tensor} of type {tensor.dtype.name}; it must be a list of {count} integers")
+
+
+def _check_dropout(node: Node) -> None:
+    probability = node.attr("dropout_probability")
+    if probability is None:
+        if "rng_dump" in node:
+            raise not_set(f"{node}: rng_dump is asked for, but there is no dropout probability")
+    elif not 0 <= probability < 1:
+        raise node.invalid(f"the dropout probability is {probability}; it must be at least 0 and below 1")
+    elif "dropout_mask" in node:
+        raise node.invalid("dropout takes a probability or a mask, not both")
+    elif probability or "rng_dump" in node:
+        for port in ("seed", "offset"):
+            if port not in node or node[port].volume != 1 or not node[port].dtype.is_integer:
+                raise not_set(f"{node}: dropout needs a {port} that is one integer")
+
+
+def _check_scales(node: Node) -> None:
+    if "scale" in node and node.attr("attn_scale_value") is not None:
+        raise node.invalid("the scale is given twice, as a tensor and as a value")
+    blocked = MX_BLOCKED_AXES[node.op.name] if is_block_scaled(node) else {}
+    for port, tensor in node.inputs.items():
+        if "scale" in port and tensor.volume != 1 and port.removeprefix("descale_") not in blocked:
+            raise node.invalid(f"{port} is {tensor}; it must have one element")
+    if strays := [port for port in ("q_t", "k_t", "do_t") if port in node and not blocked]:
+        raise node.invalid(f"{strays[0]} is an operand of MXFP8 attention, whose descale_q is FP8_E8M0")
+    for port, axis in blocked.items():
+        if port not in node or f"descale_{port}" not in node:
+            raise not_set(f"{node}: MXFP8 attention needs {port} and descale_{port}")
+        tensor, scales = node[port], node[f"descale_{port}"]
+        if tensor.ragged_offset or f"page_table_{port}" in node:
+            raise node.unsupported(f"{tensor} is ragged or paged, and block scales have no such layout")
+        dims = [-(-length // MX_BLOCK) if place == axis else length for place, length in enumerate(tensor.dims)]
+        covers = len(scales.dims) == 4 and all(have >= need for have, need in zip(scales.dims, dims))
+        if scales.dtype != DataType.FP8_E8M0 or not covers or scales.dims[:2] != tensor.dims[:2]:
+            raise node.invalid(f"descale_{port} is {scales}; it must be FP8_E8M0 of dims {dims}, or padded beyond")
