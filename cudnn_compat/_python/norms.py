@@ -1,6 +1,6 @@
 """The normalization methods of `pygraph`. A result that was not asked for is None in the returned list."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from hipdnn_core import OPS
@@ -12,18 +12,31 @@ from .tensors import tensor
 Results = list[Any]
 """Tensors in the order of the op's outputs."""
 
+_STATS = ("mean", "inv_variance", "inv_rms")
+_RUNNING = ("next_running_mean", "next_running_variance")
+_NVIDIA_NAMES = {
+    "inv_rms": "INV_VARIANCE",
+    "next_running_variance": "NEXT_RUNNING_VAR",
+    "rmsnorm_backward.dscale": "Dscale",
+    "rmsnorm_backward.dbias": "Dbias",
+}
+"""Callers look results up by name; these are the ones that are not named after their port."""
+
 
 class NormOps(Declaring):
-    def _norm(self, op: str, name: str, compute_type: TypeLike, wanted: bool, **arguments: Any) -> Results:
-        """Add a node, with its optional outputs if they are `wanted`."""
-        ports = OPS[op].outputs
-        made = self._add(op, name, compute_type, list(ports) if wanted else (), **arguments)
-        return [made.get(port) for port in ports]
+    def _norm(self, op: str, name: str, compute_type: TypeLike, wanted: Collection[str], **arguments: Any) -> Results:
+        """Add a node. `wanted` names the optional outputs to make, if the op has them."""
+        made = self._add(op, name, compute_type, wanted, **arguments)
+        for port, result in made.items():
+            if suffix := _NVIDIA_NAMES.get(port) or _NVIDIA_NAMES.get(f"{op}.{port}"):
+                result.name = f"{result.name.rpartition('::')[0]}::{suffix}"
+        return [made.get(port) for port in OPS[op].outputs]
 
     def _forward(self, op: str, name: str, compute_type: TypeLike, phase: Phase, **arguments: Any) -> Results:
         if arguments["epsilon"] is None:  # it has a default only because it follows the optional bias
             raise TypeError(f"{op}() missing required argument: 'epsilon'")
-        return self._norm(op, name, compute_type, phase is Phase.TRAINING, forward_phase=phase, **arguments)
+        wanted = _STATS if phase is Phase.TRAINING else ()
+        return self._norm(op, name, compute_type, wanted, forward_phase=phase, **arguments)
 
     def rmsnorm(
         self,
@@ -52,7 +65,14 @@ class NormOps(Declaring):
     ) -> Results:
         """The gradients of `rmsnorm`: [dX, dScale, dBias]."""
         return self._norm(
-            "rmsnorm_backward", name, compute_data_type, has_dbias, dy=grad, x=input, scale=scale, inv_rms=inv_variance
+            "rmsnorm_backward",
+            name,
+            compute_data_type,
+            ("dbias",) if has_dbias else (),
+            dy=grad,
+            x=input,
+            scale=scale,
+            inv_rms=inv_variance,
         )
 
     def layernorm(
@@ -82,7 +102,7 @@ class NormOps(Declaring):
     ) -> Results:
         """The gradients of `layernorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm("layernorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved)
+        return self._norm("layernorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
 
     def adalayernorm(
         self,
@@ -118,9 +138,7 @@ class NormOps(Declaring):
     ) -> Results:
         """The gradients of `adalayernorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm(
-            "adalayernorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved
-        )
+        return self._norm("adalayernorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
 
     def instancenorm(
         self,
@@ -156,9 +174,7 @@ class NormOps(Declaring):
     ) -> Results:
         """The gradients of `instancenorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm(
-            "instancenorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **saved
-        )
+        return self._norm("instancenorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
 
     def batchnorm(
         self,
@@ -175,12 +191,11 @@ class NormOps(Declaring):
     ) -> Results:
         """Batch norm in training: [Y, mean, 1 / deviation, next running mean, next running variance]."""
         running = in_running_mean is not None or in_running_var is not None
-        ports = list(OPS["batchnorm"].outputs)
-        made = self._add(
+        return self._norm(
             "batchnorm",
             name,
             compute_data_type,
-            ports if running else ("mean", "inv_variance"),
+            _STATS + _RUNNING if running else _STATS,
             x=input,
             scale=scale,
             bias=bias,
@@ -190,7 +205,6 @@ class NormOps(Declaring):
             prev_running_variance=in_running_var,
             momentum=momentum if running else None,
         )
-        return [made.get(port) for port in ports]
 
     def batchnorm_inference(
         self,
@@ -221,4 +235,4 @@ class NormOps(Declaring):
     ) -> Results:
         """The gradients of `batchnorm`: [dX, dScale, dBias]."""
         stats = {"mean": mean, "inv_variance": inv_variance, "peer_stats": peer_stats}
-        return self._norm("batchnorm_backward", name, compute_data_type, True, dy=grad, x=input, scale=scale, **stats)
+        return self._norm("batchnorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **stats)

@@ -10,8 +10,10 @@ class ReductionOps(Declaring):
         self, input: tensor, mode: enums.reduction_mode, compute_data_type: TypeLike = NOT_SET, name: str = ""
     ) -> tensor:
         """Reduce the input. Call `set_dim` on the result, with 1 on each axis that is to be reduced."""
-        return self._add("reduction", name, compute_data_type, (), mode=mode, **{"in": input})["out"]
+        result = self._add("reduction", name, compute_data_type, (), mode=mode, **{"in": input})["out"]
+        return result.set_name(result.name.removesuffix("OUT") + "Y")
 
     def genstats(self, input: tensor, compute_data_type: TypeLike = NOT_SET, name: str = "") -> list[tensor]:
         """Each channel's sum, and its sum of squares."""
-        return list(self._add("genstats", name, compute_data_type, x=input).values())
+        made = self._add("genstats", name, compute_data_type, x=input)
+        return [result.set_name(f"{result.name.rpartition('::')[0]}_{port}_output") for port, result in made.items()]

@@ -3,12 +3,21 @@
 from collections.abc import Container
 
 from ..graph.model import OpGraph
+from ..graph.types import TensorReordering
 
 
 def check_nodes(graph: OpGraph, implemented: Container[str]) -> None:
     for node in graph.live_nodes:
         if node.op.name not in implemented:
             raise node.unsupported("this engine does not have the op")
+        if len(peers := node.many("peer_stats")) > 1:
+            raise node.unsupported(
+                f"peer_stats shares statistics between {len(peers)} GPUs, and a plan runs on one; "
+                "use genstats, an all-reduce of your own, and bn_finalize"
+            )
         for port, tensor in (*node.inputs.items(), *node.outputs.items()):
             if tensor.ragged_offset is not None and port not in node.op.ragged_ports:
                 raise node.unsupported(f"{port} is {tensor}, which is ragged; this op has no lengths to read it by")
+            order = tensor.reordering
+            if order and not (order == TensorReordering.F8_128x4 and port in node.op.reordered_ports):
+                raise node.unsupported(f"{port} is {tensor}, whose reordering {order.name} this port does not have")

@@ -1,0 +1,98 @@
+"""Reductions and softmax."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hipdnn_core import DataType, ReductionMode
+
+from .table import FLOATS, Builder, case
+
+Dims = tuple[int, ...]
+_HALF = (DataType.HALF,)
+SHAPES = {
+    "rows": ((5, 9, 70), (5, 9, 1)),
+    "columns": ((3, 50, 21), (3, 1, 21)),
+    "outer_and_inner": ((4, 6, 5, 7), (1, 6, 1, 1)),
+    "everything": ((30, 40, 50), (1, 1, 1)),
+    "tall": ((1, 9000, 6), (1, 1, 6)),
+    "pair": ((2, 33, 40), (1, 33, 40)),
+    "nothing": ((2, 5, 9), (2, 5, 9)),
+    "empty": ((3, 0, 4), (3, 1, 4)),
+}
+
+
+def _reduce(c: Builder, x: Any, mode: str, compute_type: DataType = DataType.NOT_SET) -> Any:
+    return c.graph.reduction(x, getattr(c.cudnn.reduction_mode, mode), c.type(compute_type))
+
+
+def _mode(c: Builder, mode: str) -> None:
+    values = c.random.uniform(0.7, 1.3, (6, 5, 19)) * c.random.choice([-1, 1], (6, 5, 19))
+    values[0, :2, 3] = 0
+    c.output(
+        _reduce(c, c.input(values.shape, values=values), mode),
+        (6, 1, 1),
+        c.dtype if c.dtype == DataType.DOUBLE else DataType.FLOAT,
+    )
+
+
+def _sum(c: Builder, dims: Dims, kept: Dims) -> None:
+    c.output(_reduce(c, c.input(dims, values=0.5 + c.random.standard_normal(dims)), "ADD"), kept, DataType.FLOAT)
+
+
+for _name in list(ReductionMode.__members__)[1:]:
+    case("reduction", (DataType.HALF, DataType.DOUBLE), option=_name.lower())(partial(_mode, mode=_name))
+for _name, (_dims, _kept) in SHAPES.items():
+    case("reduction", FLOATS if _name == "rows" else _HALF, option=_name)(partial(_sum, dims=_dims, kept=_kept))
+
+
+@case("reduction", (DataType.INT32,))
+def integers(c: Builder) -> None:
+    x = c.input((4, 90), values=c.random.integers(-(2**24), 2**24, (4, 90)))
+    c.output(_reduce(c, x, "ADD", DataType.INT32), (4, 1))
+    c.output(_reduce(c, x, "MAX"), (1, 90))
+
+
+@case("reduction", (DataType.FLOAT,))
+def max_of_nan(c: Builder) -> None:
+    values = -1 - c.random.random((3, 50))
+    values[1, 17] = np.nan
+    c.output(_reduce(c, c.input((3, 50), values=values), "MAX"), (3, 1))
+
+
+@case("reduction")
+def scaled_by_amax(c: Builder) -> None:
+    x = c.graph.mul(c.input((2, 12, 40)), c.input((1, 1, 40)))
+    amax = _reduce(c, x, "AMAX").set_dim([2, 12, 1])
+    c.output(c.graph.div(x, amax), (2, 12, 40))
+    c.output(c.graph.sqrt(amax), (2, 12, 1), DataType.FLOAT)
+
+
+@case("softmax", (*FLOATS, DataType.DOUBLE))
+def biased(c: Builder) -> None:
+    scores = c.graph.add(c.input((2, 3, 9, 70)), c.input((1, 3, 1, 70)))
+    made = c.graph._add("softmax", "", outputs=["stats"], p=scores)
+    c.output(made["s"], (2, 3, 9, 70))
+    c.output(made["stats"], (2, 3, 9, 1))
+
+
+@case("softmax", (DataType.FLOAT,))
+def sink(c: Builder) -> None:
+    p, sinks = c.input((2, 3, 5, 20)), c.input((1, 3, 1, 1), values=np.reshape([-1, 0.5, 200], (1, 3, 1, 1)))
+    made = c.graph._add("softmax", "", outputs=["stats", "max", "sum_exp"], p=p, sink=sinks, stats_use_log2=True)
+    for port, result in made.items():
+        c.output(result, (2, 3, 5, 20 if port == "s" else 1))
+
+
+def _extremes(c: Builder, width: int) -> None:
+    """Scores that overflow exp, a row that is all hidden, and a row of which only the end is visible."""
+    values = c.random.standard_normal((3, width)) + 300
+    values[1], values[2, :-2] = -np.inf, -np.inf
+    made = c.graph._add("softmax", "", outputs=["stats"], p=c.input((3, width), values=values))
+    c.output(made["s"], (3, width))
+    c.output(made["stats"], (3, 1))
+
+
+case("softmax", (DataType.FLOAT,), option="extremes")(partial(_extremes, width=33))
+case("softmax", (DataType.FLOAT,), option="wide")(partial(_extremes, width=40001))
