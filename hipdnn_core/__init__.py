@@ -12,10 +12,12 @@ from .ops import OPS
 from .ops.attention import AttentionImplementation, DiagonalAlignment
 from .ops.causal_conv1d import CausalConv1dActivation
 from .ops.convolution import ConvolutionMode
+from .ops.moe import MoeGroupedMatmulMode
 from .ops.norms import NormFwdPhase
 from .ops.pointwise import PointwiseMode
 from .ops.reduction import ReductionMode
 from .ops.resample import PaddingMode, ResampleMode
+from .ops.rng import RngDistribution
 from .program.executable import Executable
 from .program.handle import Handle
 from .program.program import Program
@@ -43,6 +45,7 @@ __all__ = [
     "Handle",
     "IntConstraint",
     "Knob",
+    "MoeGroupedMatmulMode",
     "Node",
     "NormFwdPhase",
     "NumericalNote",
@@ -54,6 +57,7 @@ __all__ = [
     "Program",
     "ReductionMode",
     "ResampleMode",
+    "RngDistribution",
     "ScalarType",
     "Target",
     "TensorAttributes",

@@ -111,6 +111,7 @@ class moe_grouped_matmul_mode(_Enum):
     NONE = 1
     GATHER = 2
     SCATTER = 3
+    COMBINE = 4
 
 
 class norm_forward_phase(_Enum):

@@ -1,7 +1,49 @@
 """The block-scaling methods of `pygraph`."""
 
-from .declaring import Declaring
+from collections.abc import Sequence
+
+from .declaring import NOT_SET, Declaring, TypeLike
+from .tensors import tensor
 
 
 class QuantizationOps(Declaring):
-    pass
+    def block_scale_dequantize(
+        self,
+        input: tensor,
+        descale: tensor,
+        block_size: Sequence[int],
+        is_negative_scale: bool = False,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> tensor:
+        """Multiply each block of `input` by its entry of `descale`. `block_size` gives a block's last dims."""
+        return self._add(
+            "block_scale_dequantize",
+            name,
+            compute_data_type,
+            x=input,
+            scale=descale,
+            block_size=block_size,
+            is_negative_scale=is_negative_scale,
+        )["y"]
+
+    def block_scale_quantize(
+        self,
+        input: tensor,
+        block_size: int,
+        axis: int | None = None,
+        transpose: bool = False,
+        compute_data_type: TypeLike = NOT_SET,
+        name: str = "",
+    ) -> list[tensor]:
+        """[values, scales] for blocks along `axis`, by default the last. The types of the two choose the format."""
+        outputs = self._add(
+            "block_scale_quantize",
+            name,
+            compute_data_type,
+            x=input,
+            block_size=block_size,
+            axis=axis,
+            transpose=transpose,
+        )
+        return [outputs["y"], outputs["scale"]]

@@ -44,6 +44,13 @@ def repeats_elements(dims: Sequence[int], strides: Sequence[int]) -> bool:
     return 0 not in dims and (0 in moving or len(set(moving)) < len(moving))
 
 
+def strides_like(dims: Sequence[int], strides: Sequence[int]) -> Shape:
+    """An input's strides for an output of its dims: the same, unless elements would overlap or lie before the start."""
+    if repeats_elements(dims, strides) or min(strides) < 0:
+        return packed_strides(dims, stride_order(dims, strides))
+    return tuple(strides)
+
+
 def broadcast_dims(shapes: Iterable[Sequence[int]]) -> Shape | None:
     """NumPy's broadcast of the shapes, or None where they do not agree."""
     reverse: list[int] = []

@@ -53,6 +53,8 @@ class Op:
     shaped_by_caller: bool = False
     """The output's dims are part of the request and do not follow from the inputs."""
     ragged_ports: frozenset[str] = frozenset()
+    reordered_ports: frozenset[str] = frozenset()
+    """The ports whose tensors may be in the F8_128x4 order."""
 
 
 @dataclass(eq=False)

@@ -16,14 +16,15 @@ def declare(
     needs_compute_type: bool = True,
     shaped_by_caller: bool = False,
     ragged_ports: str = "",
+    reordered_ports: str = "",
     **attrs: Attr,
 ) -> Callable[[Callable[[Node], None]], Op]:
     """Declare the op that is named after the decorated shape rule. Ports read `x`, `optional?` or `variadic*`."""
 
     def register(infer: Callable[[Node], None]) -> Op:
-        name, ragged = infer.__name__, frozenset(ragged_ports.split())
+        name, ragged, reordered = infer.__name__, frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
         OPS[name] = Op(
-            name, _ports(inputs), _ports(outputs), attrs, infer, needs_compute_type, shaped_by_caller, ragged
+            name, _ports(inputs), _ports(outputs), attrs, infer, needs_compute_type, shaped_by_caller, ragged, reordered
         )
         return OPS[name]
 

@@ -1,0 +1,66 @@
+"""Block scaling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...graph.node import Node
+from ...graph.tensor import TensorAttributes
+from ...graph.types import DataType
+from ...ops.quantization import (
+    ScaleOrder,
+    block_scale_dequantize,
+    block_scale_quantize,
+    block_sizes,
+    largest_value,
+    quantized_axis,
+)
+from .values import Values, computes, round_to
+
+
+def _in_index_order(stored: np.ndarray, scale: TensorAttributes, blocks: Sequence[int]) -> np.ndarray:
+    if not scale.reordering:
+        return stored
+    order = ScaleOrder.of(scale, blocks)
+    return stored.transpose(order.to_memory).reshape(order.tiled).transpose(order.untile).reshape(scale.dims)
+
+
+def _spread(scales: np.ndarray, blocks: Sequence[int], dims: Sequence[int]) -> np.ndarray:
+    for axis, (block, size) in enumerate(zip(blocks, dims)):
+        if scales.shape[axis] != 1:
+            scales = scales.take(np.arange(size) // block, axis)
+    return scales
+
+
+def element_scales(values: Values, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int]) -> np.ndarray:
+    """The scale of each element of a tensor of these dims, in an array that broadcasts to them."""
+    stored = values.read(scale, np.float64 if scale.dtype == DataType.DOUBLE else np.float32)
+    return _spread(_in_index_order(stored, scale, blocks), blocks, dims)
+
+
+@computes(block_scale_dequantize)
+def _dequantize(node: Node, values: Values) -> None:
+    x = values.read(node["x"], np.float64 if node.compute_type == DataType.DOUBLE else np.float32)
+    values.write(node["y"], x * element_scales(values, node["scale"], block_sizes(node), x.shape))
+
+
+def _round_up(wanted: np.ndarray, dtype: DataType) -> np.ndarray:
+    """The smallest value of the type that is not below `wanted`, or else the largest."""
+    wanted = np.minimum(wanted, np.float32(largest_value(dtype)))
+    nearest = round_to(wanted, dtype)
+    codes = nearest.view(f"u{nearest.itemsize}")
+    return (codes + (nearest.astype(np.float32) < wanted)).view(nearest.dtype).astype(np.float32)
+
+
+@computes(block_scale_quantize)
+def _quantize(node: Node, values: Values) -> None:
+    x, scale, blocks = values.read(node["x"], np.float32), node["scale"], block_sizes(node)
+    axis = quantized_axis(node)
+    padded = np.pad(np.abs(x), [(0, count * block - size) for count, block, size in zip(scale.dims, blocks, x.shape)])
+    amax = padded.reshape(*scale.dims[: axis + 1], blocks[axis], *scale.dims[axis + 1 :]).max(axis + 1)
+    scales = _round_up(amax / np.float32(largest_value(node["y"].dtype)), scale.dtype)
+    divisors = _spread(scales, blocks, x.shape)
+    values.write(node["y"], np.where(divisors == 0, 0, x / divisors))
+    stored = np.empty_like(scales)
+    stored.flat[_in_index_order(np.arange(scales.size).reshape(scale.dims), scale, blocks)] = scales
+    values.write(scale, stored)
