@@ -8,7 +8,7 @@ from typing import Any
 from hipdnn_core import GraphError
 from hipdnn_core.testing import describe_driver
 
-_RELATED = re.compile(r"cudnn.compat|numpy|torch|(amd-)?cupy.*|(pytorch-)?triton(-rocm)?|nvidia.cudnn.*")
+_RELATED = re.compile(r"cudnn-compat|numpy|torch|(amd-)?cupy.*|(pytorch-)?triton(-rocm)?|nvidia-cudnn.*")
 
 
 def describe_machine() -> dict[str, Any]:
@@ -22,5 +22,5 @@ def describe_machine() -> dict[str, Any]:
 
 def packages() -> dict[str, str]:
     """The version of each installed distribution that bears on our results."""
-    found = {d.name: d.version for d in list(metadata.distributions())[::-1] if _RELATED.fullmatch(d.name or "")}
-    return dict(sorted(found.items()))
+    found = {(d.name or "").lower().replace("_", "-"): d.version for d in list(metadata.distributions())[::-1]}
+    return {name: found[name] for name in sorted(found) if _RELATED.fullmatch(name)}

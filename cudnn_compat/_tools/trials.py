@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import TypeVar
+from zlib import crc32
 
 from hipdnn_core import DataType, Device, DeviceKind, ErrorCode, GraphError, Handle, Program, find_device, find_target
 from hipdnn_core.testing import Mismatch, build_for, run_plan
@@ -20,6 +21,7 @@ Task = TypeVar("Task")
 
 COMPILE_ONLY = "compile:"
 """Before a target's name, the place where a row is built and not run."""
+_LONGEST_REASON = 400
 
 
 class Status(StrEnum):
@@ -45,6 +47,12 @@ class Outcome:
     reason: str = ""
     trace: str = ""
     seconds: float = 0
+
+    @property
+    def brief_reason(self) -> str:
+        """One line. A compiler's message starts with the source and ends with the complaint."""
+        line, half = " ".join(self.reason.split()), _LONGEST_REASON // 2
+        return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--type", action="append", type=str.upper, choices=types, metavar="TYPE", help="such as HALF")
     parser.add_argument("--layout", action="append", choices=LAYOUTS)
     parser.add_argument("--quick", action="store_true", help="one layout for each type of a row, in rotation")
+    parser.add_argument("--sample", action="store_true", help="one type and layout for each row, in rotation")
     parser.add_argument("-j", "--jobs", type=positive, default=default_jobs(), help="worker processes (%(default)s)")
     parser.add_argument("--timeout", type=positive, default=300, help="seconds for one case (%(default)s)")
 
@@ -90,11 +99,13 @@ def select(args: argparse.Namespace, place: str) -> list[Trial]:
             ops = ", ".join(sorted({case.op for case in CASES.values()}))
             raise GraphError(ErrorCode.INVALID_VALUE, f"no row matches {pattern!r}; rows are OP/OPTION, for {ops}")
     trials = []
-    for number, (name, case) in enumerate(CASES.items()):
+    for name, case in CASES.items():
+        types = [dtype for dtype in case.types if dtype.name in (args.type or [dtype.name])]
         layouts = [layout for layout in case.layouts if layout in (args.layout or case.layouts)]
-        for turn, dtype in enumerate(case.types, number):
-            if layouts and any(_matches(name, p) for p in patterns) and dtype.name in (args.type or [dtype.name]):
-                chosen = [layouts[turn % len(layouts)]] if args.quick else layouts
+        if types and layouts and any(_matches(name, pattern) for pattern in patterns):
+            first = crc32(f"{name} {place}".encode())  # places differ in what they take, and new rows change nothing
+            for turn, dtype in enumerate([types[first // 7 % len(types)]] if args.sample else types, first):
+                chosen = [layouts[turn % len(layouts)]] if args.quick or args.sample else layouts
                 trials += [Trial(name, dtype, layout, place) for layout in chosen]
     if not trials:
         raise GraphError(ErrorCode.INVALID_VALUE, "no selected row has one of these types and layouts")
@@ -147,13 +158,13 @@ def outcome_of(work: Callable[[], Outcome]) -> Outcome:
 
 
 def run_all(
-    function: Callable[[Task], Outcome], tasks: Sequence[Task], args: argparse.Namespace
+    function: Callable[[Task], Outcome], tasks: Sequence[Task], jobs: int, timeout: float
 ) -> Iterator[tuple[Task, Outcome]]:
     """Each task's outcome as it arrives, with progress on standard error."""
     start = shown = time.monotonic()
     is_terminal = sys.stderr.isatty()
     # After a fault in a kernel, every later call in that process fails too.
-    results = run_in_workers(function, tasks, args.jobs, args.timeout, lambda done: done.status is Status.FAILED)
+    results = run_in_workers(function, tasks, jobs, timeout, lambda done: done.status is Status.FAILED)
     for count, (task, result) in enumerate(results, 1):
         if is_terminal:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -12,8 +12,6 @@ from hipdnn_core import DeviceKind, find_device
 from .. import trials
 from ..environment import describe_machine
 
-_LONGEST_REASON = 400
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     trials.add_selection_arguments(parser)
@@ -31,10 +29,10 @@ def run(args: argparse.Namespace) -> int:
     with args.report.open("w") as report:
         print(f"Verifying {len(tasks)} cases on {device}", flush=True)
         try:
-            for task, outcome in trials.run_all(trials.attempt, tasks, args):
+            for task, outcome in trials.run_all(trials.attempt, tasks, args.jobs, args.timeout):
                 outcomes[task] = outcome
                 if not outcome.status.is_good:
-                    print(f"{outcome.status.upper()} {task}: {_shortened(outcome.reason)}", flush=True)
+                    print(f"{outcome.status.upper()} {task}: {outcome.brief_reason}", flush=True)
         finally:  # an interrupted run leaves a report too
             results = {str(task): outcomes.get(task, trials.Outcome(trials.Status.NOT_TRIED)) for task in tasks}
             counts = Counter(outcome.status for outcome in results.values())
@@ -45,9 +43,3 @@ def run(args: argparse.Namespace) -> int:
     if device.kind is DeviceKind.CPU:
         print("No GPU was used: the cases ran on the reference engine, so no comparison was made.")
     return int(not all(status.is_good for status in counts))
-
-
-def _shortened(reason: str) -> str:
-    """One line. A compiler's message starts with the source and ends with the complaint."""
-    line, half = " ".join(reason.split()), _LONGEST_REASON // 2
-    return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
