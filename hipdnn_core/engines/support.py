@@ -4,11 +4,13 @@ from collections.abc import Container
 
 from ..graph.model import OpGraph
 from ..graph.types import TensorReordering
+from ..ops.attention import score_nodes
 
 
 def check_nodes(graph: OpGraph, implemented: Container[str]) -> None:
+    inside_attention = score_nodes(graph)
     for node in graph.live_nodes:
-        if node.op.name not in implemented:
+        if node.op.name not in implemented and node not in inside_attention:
             raise node.unsupported("this engine does not have the op")
         if len(peers := node.many("peer_stats")) > 1:
             raise node.unsupported(

@@ -10,16 +10,11 @@ from ..graph.node import Attr, Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from .declaration import declare
+from .quantization import check_scales
 
 MASK_TILE = 128
 """One bit of a block mask switches a square of this side."""
-MX_BLOCK = 32
-"""How many elements share one MXFP8 scale."""
-MX_BLOCKED_AXES = {
-    "sdpa": {"q": 3, "k": 3, "v": 2},
-    "sdpa_backward": {"q": 3, "k": 3, "v": 3, "do": 3, "q_t": 2, "k_t": 2, "do_t": 2},
-}
-"""The axis along which each operand's scales are blocked: the one that its product sums over."""
+_ALONG_DEPTH, _ALONG_SEQUENCE = (1, 1, 1, 32), (1, 1, 32, 1)
 _LONGEST = 2**30
 
 
@@ -97,8 +92,19 @@ def length_port(node: Node, side: str) -> str | None:
     return next((port for port in side if node[port].ragged_offset), None)
 
 
-def is_block_scaled(node: Node) -> bool:
-    return "descale_q" in node and node["descale_q"].dtype == DataType.FP8_E8M0
+def scale_blocks(node: Node) -> dict[str, Shape]:
+    """For MXFP8, the block that shares one scale in each operand. It lies along the axis that the product sums over."""
+    if "descale_q" not in node or node["descale_q"].dtype != DataType.FP8_E8M0:
+        return {}
+    if node.op is sdpa:
+        return {"q": _ALONG_DEPTH, "k": _ALONG_DEPTH, "v": _ALONG_SEQUENCE}
+    return dict.fromkeys(("q", "k", "v", "do"), _ALONG_DEPTH) | dict.fromkeys(("q_t", "k_t", "do_t"), _ALONG_SEQUENCE)
+
+
+def narrow_type(node: Node, port: str) -> DataType | None:
+    """The fp8 type to which the softmax (`q`) or the scores' gradient (`do`) is rounded, once it is scaled."""
+    scaled = "scale_s" if port == "q" else "scale_dp"
+    return node[port].dtype if scaled in node and node[port].dtype.bits == 8 else None
 
 
 def score_nodes(graph: OpGraph) -> set[Node]:
@@ -150,6 +156,7 @@ def attention_score(node: Node) -> None:
     "o stats? max? sum_exp? rng_dump? amax_s? amax_o?",
     needs_compute_type=False,
     ragged_ports="q k v o stats max sum_exp page_table_k page_table_v",
+    reordered_ports="descale_q descale_k descale_v",
     generate_stats=Attr(bool),
     max_seq_len_kv=Attr(int),
     mma_core_mode=Attr(DataType, DataType.NOT_SET),
@@ -179,6 +186,7 @@ def sdpa(node: Node) -> None:
     "dq dk dv dbias? dsink_token? rng_dump? amax_dq? amax_dk? amax_dv? amax_dp?",
     needs_compute_type=False,
     ragged_ports="q k v o do stats dq dk dv",
+    reordered_ports="descale_q descale_k descale_v descale_do descale_q_t descale_k_t descale_do_t",
     is_deterministic_algorithm=Attr(bool, False),
     **_SHARED_ATTRS,
 )
@@ -314,19 +322,18 @@ def _check_dropout(node: Node) -> None:
 def _check_scales(node: Node) -> None:
     if "scale" in node and node.attr("attn_scale_value") is not None:
         raise node.invalid("the scale is given twice, as a tensor and as a value")
-    blocked = MX_BLOCKED_AXES[node.op.name] if is_block_scaled(node) else {}
+    blocked = scale_blocks(node)
     for port, tensor in node.inputs.items():
         if "scale" in port and tensor.volume != 1 and port.removeprefix("descale_") not in blocked:
             raise node.invalid(f"{port} is {tensor}; it must have one element")
     if strays := [port for port in ("q_t", "k_t", "do_t") if port in node and not blocked]:
         raise node.invalid(f"{strays[0]} is an operand of MXFP8 attention, whose descale_q is FP8_E8M0")
-    for port, axis in blocked.items():
+    for port, blocks in blocked.items():
         if port not in node or f"descale_{port}" not in node:
             raise not_set(f"{node}: MXFP8 attention needs {port} and descale_{port}")
         tensor, scales = node[port], node[f"descale_{port}"]
         if tensor.ragged_offset or f"page_table_{port}" in node:
             raise node.unsupported(f"{tensor} is ragged or paged, and block scales have no such layout")
-        dims = [-(-length // MX_BLOCK) if place == axis else length for place, length in enumerate(tensor.dims)]
-        covers = len(scales.dims) == 4 and all(have >= need for have, need in zip(scales.dims, dims))
-        if scales.dtype != DataType.FP8_E8M0 or not covers or scales.dims[:2] != tensor.dims[:2]:
-            raise node.invalid(f"descale_{port} is {scales}; it must be FP8_E8M0 of dims {dims}, or padded beyond")
+        if scales.dtype != DataType.FP8_E8M0:
+            raise node.invalid(f"descale_{port} is {scales} of type {scales.dtype.name}, but descale_q is FP8_E8M0")
+        check_scales(node, scales, tensor, blocks)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...graph.model import OpGraph
+from ...ops.attention import score_nodes
 from ...ops.declaration import import_families
 from ...runtime.device import Device, DeviceKind
 from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep
@@ -17,12 +18,14 @@ from .values import FUNCTIONS, Values
 class ReferencePlan(Plan):
     def __init__(self, graph: OpGraph) -> None:
         self._graph = graph
+        inside_attention = score_nodes(graph)
+        self._nodes = [node for node in graph.live_nodes if node not in inside_attention]
 
     def execute(self, addresses: Mapping[int, int], workspace: int, device: Device, stream: int) -> None:
         values = Values(self._graph, addresses)
         readers = Counter(tensor for node in self._graph.live_nodes for tensor in node.inputs.values())
         with np.errstate(all="ignore"):  # infinities and NaNs are results here, as on a GPU
-            for node in self._graph.live_nodes:
+            for node in self._nodes:
                 FUNCTIONS[node.op.name](node, values)
                 for tensor in node.inputs.values():
                     readers[tensor] -= 1

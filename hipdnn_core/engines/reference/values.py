@@ -84,6 +84,10 @@ class Values:
         address = self.address(tensor) + offset * tensor.dtype.bits // 8
         self._stores.append((address, tensor, round_to(values, tensor.dtype).copy()))
 
+    def keep(self, tensor: TensorAttributes, array: np.ndarray) -> None:
+        """Let later nodes read an output that was stored in parts."""
+        self._arrays[tensor] = array
+
     def release(self, tensor: TensorAttributes) -> None:
         self._arrays.pop(tensor, None)
 

@@ -1,0 +1,95 @@
+"""What the attention methods share: NVIDIA's several spellings of each option, turned into the core's arguments."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hipdnn_core import DataType, TensorAttributes
+
+from . import enums
+from .declaring import Declaring, TypeLike
+from .tensors import tensor
+
+Arguments = dict[str, Any]
+Scale = float | tensor | None
+Dropout = Sequence[Any] | None
+"""(probability, seed, offset), or the caller's own (mask, scale); in backward (mask, scale, 1 / scale)."""
+ScoreMod = Callable[[Any, tensor], tensor]
+"""Takes the graph and the scores, and returns what its pointwise ops make of them."""
+
+_SCORE_SIZES = ("q", "k", "v", "page_table_k", "page_table_v", "attn_mask", "max_seq_len_kv")
+_NAMES = {name.lower(): name for name in "Stats Amax_S Amax_O dQ dK dV Amax_dQ Amax_dK Amax_dV Amax_dP".split()}  # noqa: SIM905
+"""NVIDIA's names for the outputs, by which callers of `cudnn.Graph` find them."""
+
+
+def wants_stats(generate_stats: bool | None, is_inference: bool | None = None) -> bool:
+    if (generate_stats is None) == (is_inference is None):
+        raise RuntimeError("exactly one of generate_stats and is_inference must be set")
+    return not is_inference if generate_stats is None else bool(generate_stats)
+
+
+def scaling(attn_scale: Scale) -> Arguments:
+    return {"scale" if isinstance(attn_scale, TensorAttributes) else "attn_scale_value": attn_scale}
+
+
+def band(
+    causal: bool,
+    causal_bottom_right: bool,
+    alignment: enums.diagonal_alignment,
+    left: int | None,
+    right: int | None,
+    window: int | None = None,
+) -> Arguments:
+    if causal and causal_bottom_right:
+        raise RuntimeError("use_causal_mask and use_causal_mask_bottom_right cannot both be true")
+    if left is not None and window not in (None, left):
+        raise RuntimeError(f"the sliding window and the left bound are one option, but are {window} and {left}")
+    if causal or causal_bottom_right:
+        if right:
+            raise RuntimeError(f"a causal mask has the right bound 0, not {right}")
+        right, alignment = 0, enums.diagonal_alignment.TOP_LEFT if causal else enums.diagonal_alignment.BOTTOM_RIGHT
+    return {"left_bound": window if left is None else left, "right_bound": right, "diagonal_alignment": alignment}
+
+
+def dropping(dropout: Dropout, backward: bool = False) -> Arguments:
+    if dropout is None:
+        return {}
+    own_mask = ("dropout_mask", "dropout_scale", "dropout_scale_inv")[: 3 if backward else 2]
+    if isinstance(dropout, tuple | list) and len(dropout) in (2, 3):
+        if isinstance(dropout[0], TensorAttributes):
+            return dict(zip(own_mask, dropout))
+        if len(dropout) == 3:
+            return dict(zip(("dropout_probability", "seed", "offset"), dropout))
+    raise RuntimeError(f"dropout must be (probability, seed, offset) or ({', '.join(own_mask)})")
+
+
+class AttentionNodes(Declaring):
+    def _attention(
+        self,
+        op: str,
+        name: str,
+        compute_type: TypeLike,
+        made: Sequence[str],
+        given: Mapping[str, tensor | None],
+        score_mod: ScoreMod | None = None,
+        score_mod_bprop: ScoreMod | None = None,
+        **arguments: Any,
+    ) -> dict[str, Any]:
+        """Add a node with the float outputs `made` and the caller's outputs `given`, after its callbacks' nodes."""
+        nodes = self._program.model.nodes
+        before = len(nodes)
+        try:
+            for port, callback in (("score", score_mod), ("dscore", score_mod_bprop)):
+                if callback is not None:
+                    sizes = {key: arguments[key] for key in _SCORE_SIZES if key in arguments}
+                    arguments[port] = self._add("attention_score", name and f"{name}::{port}", **sizes)["score"]
+                    arguments[f"modified_{port}"] = callback(self, arguments[port])
+            wanted = {**dict.fromkeys(made), **{port: output for port, output in given.items() if output is not None}}
+            outputs = self._add(op, name, compute_type, wanted, **arguments)
+        except BaseException:
+            del nodes[before:]
+            raise
+        for port in made:
+            outputs[port].dtype = DataType.FLOAT
+        for port in outputs.keys() & _NAMES:
+            outputs[port].name = outputs[port].name.removesuffix(port.upper()) + _NAMES[port]
+        return {"stats": None, **outputs}

@@ -1,0 +1,124 @@
+"""How attention's tensors are read and written, one group of equally long sequences at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...graph.node import Node
+from ...graph.tensor import TensorAttributes
+from ...graph.types import DataType
+from ...ops.attention import describe, length_port, scale_blocks
+from ...runtime import host_memory
+from .quantization import element_scales
+from .values import Values, round_to
+
+BLOCK_ELEMENTS = 1 << 21
+"""The most scores that are held at once, unless one row of them for all heads is more."""
+_KEY_SIDE = ("k", "v", "k_t", "dk", "dv")
+
+
+class Group(NamedTuple):
+    batch: slice
+    queries: int
+    keys: int
+
+
+class Operands:
+    def __init__(self, node: Node, values: Values) -> None:
+        self.node, self.values, self.size = node, values, describe(node)
+        self.dtype = np.float64 if DataType.DOUBLE in (node.compute_type, node["q"].dtype) else np.float32
+        self._dequantized = {
+            port: values.read(node[port], self.dtype)
+            * element_scales(values, node[f"descale_{port}"], blocks, node[port].dims)
+            for port, blocks in scale_blocks(node).items()
+        }
+        self._results: dict[str, np.ndarray] = {}
+
+    def factor(self, *ports: str) -> float:
+        """The product of those one-element tensors that the node has. Block scales were applied on reading."""
+        present = [
+            port for port in ports if port in self.node and port.removeprefix("descale_") not in self._dequantized
+        ]
+        return float(np.prod([self.values.read(self.node[port], self.dtype).item() for port in present]))
+
+    def groups(self) -> Iterator[Group]:
+        size, ports = self.size, (*self.node.inputs.values(), *self.node.outputs.values())
+        queries, keys = self._lengths("q", size.queries), self._lengths("kv", size.keys)
+        alike = not any(tensor.ragged_offset for tensor in ports) and len(set(zip(queries, keys))) == 1
+        per_sequence = size.heads * max(size.queries, size.depth, size.depth_v) * size.keys
+        step = max(BLOCK_ELEMENTS // max(per_sequence, 1), 1) if alike else 1
+        for first in range(0, size.batch, step):
+            yield Group(slice(first, min(first + step, size.batch)), queries[first], keys[first])
+
+    def read(self, port: str, group: Group) -> np.ndarray:
+        """The rows that exist, as (batch, heads, length, head size)."""
+        length = group.keys if port in _KEY_SIDE else group.queries
+        if port in self._dequantized:
+            return self._dequantized[port][group.batch, :, :length]
+        if f"page_table_{port}" in self.node:
+            return self._read_pages(port, group).astype(self.dtype)
+        return self._rows(self.node[port], group, length).astype(self.dtype)
+
+    def write(self, port: str, group: Group, rows: np.ndarray) -> None:
+        """Give an output, if the node has it, the rows of one group."""
+        if tensor := self.node.get(port):
+            self._result(port)[group.batch, :, : rows.shape[2]] = round_to(rows, tensor.dtype)
+            if self._is_ragged(tensor):
+                self.values.write_part(tensor, self._start(tensor, group), self._turned(rows))
+
+    def finish(self, *ports: str) -> None:
+        for port in filter(self.node.__contains__, ports):
+            tensor, whole = self.node[port], self._turned(self._result(port))
+            if self._is_ragged(tensor):
+                self.values.keep(tensor, whole)
+            else:
+                self.values.write(tensor, whole)
+
+    def _result(self, port: str) -> np.ndarray:
+        """Rows past a sequence's end hold what a row that sees no key does."""
+        if port not in self._results:
+            tensor = self.node[port]
+            self._results[port] = np.zeros(self.size.bhsd(tensor.dims), tensor.dtype.numpy)
+            if port in ("stats", "max"):
+                self._results[port][...] = round_to(-np.inf, tensor.dtype)
+        return self._results[port]
+
+    def _lengths(self, side: str, most: int) -> list[int]:
+        port, batch = length_port(self.node, side), self.size.batch
+        if port is None:
+            return [most] * batch
+        tensor = self.node[port]
+        if port in ("q", "k", "v"):
+            lengths = np.diff(self._offsets(tensor)[: batch + 1]) // self.size.bhsd(tensor.strides)[2]
+        else:
+            listed = self.values.read(tensor, np.int64).ravel()
+            lengths = np.diff(listed[: batch + 1]) if port.startswith("cu_") else listed[:batch]
+        return [int(length) for length in np.clip(lengths, 0, most)]
+
+    def _read_pages(self, port: str, group: Group) -> np.ndarray:
+        pages = self.values.read(self.node[port])
+        page, slot = np.divmod(np.arange(group.keys), max(pages.shape[2], 1))
+        table = self._rows(self.node[f"page_table_{port}"], group, int(page.max(initial=-1)) + 1)
+        return pages[np.clip(table[:, 0, page, 0], 0, len(pages) - 1), :, slot].transpose(0, 2, 1, 3)
+
+    def _rows(self, tensor: TensorAttributes, group: Group, length: int) -> np.ndarray:
+        if not self._is_ragged(tensor) or tensor in self.values.graph.producers:
+            return self._turned(self.values.read(tensor))[group.batch, :, :length]
+        _, heads, _, depth = self.size.bhsd(tensor.dims)
+        address = self.values.address(tensor) + self._start(tensor, group) * tensor.dtype.bits // 8
+        return host_memory.read(address, tensor.dtype, (1, heads, length, depth), self.size.bhsd(tensor.strides))
+
+    def _offsets(self, tensor: TensorAttributes) -> np.ndarray:
+        assert tensor.ragged_offset is not None
+        return self.values.read(tensor.ragged_offset, np.int64).ravel() * tensor.ragged_offset_multiplier
+
+    def _start(self, tensor: TensorAttributes, group: Group) -> int:
+        return int(self._offsets(tensor)[group.batch.start])
+
+    def _turned(self, array: np.ndarray) -> np.ndarray:
+        return array.transpose(self.size.bhsd((0, 1, 2, 3)))
+
+    @staticmethod
+    def _is_ragged(tensor: TensorAttributes) -> bool:
+        return tensor.ragged_offset is not None and not tensor.is_virtual
