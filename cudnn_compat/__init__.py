@@ -1,12 +1,19 @@
 """NVIDIA's cudnn-frontend Python API over `hipdnn_core`: `import cudnn_compat as cudnn`."""
 
-from . import datatypes
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from . import datatypes, wrapper
 from ._alias import install
+from ._python.causal_conv1d import causal_conv1d_backward, causal_conv1d_forward
+from ._python.devices import DeviceInfo, create_device_properties
 from ._python.enums import (
     attention_implementation,
     behavior_note,
     build_plan_policy,
     convolution_mode,
+    cuda_graph_retention,
     data_type,
     diagonal_alignment,
     heur_mode,
@@ -19,12 +26,79 @@ from ._python.enums import (
     scalar_type,
     tensor_reordering,
 )
-from ._python.errors import cudnnGraphNotSupportedError
-from ._python.handles import create_handle, destroy_handle, get_stream, set_stream
+from ._python.errors import cudnnGraphNotSupportedError, get_last_error_string
+from ._python.handles import Handle, create_handle, destroy_handle, get_stream, set_stream
+from ._python.inspecting import GraphContext, Node, NodeType
+from ._python.knobs import FRONTEND_KNOB_TYPE_BASE, is_frontend_knob_type, knob
 from ._python.pygraph import pygraph
 from ._python.tensors import tensor
-from ._python.versions import FRONTEND_VERSION, backend_version, backend_version_string
+from ._python.versions import FRONTEND_VERSION as __version__
+from ._python.versions import backend_version, backend_version_string, sdpa_capabilities
 from .graph import graph, graph_cache, jit
 from .wrapper import Graph
 
-__version__ = FRONTEND_VERSION
+Tensor = tensor
+handle = Handle
+
+__all__ = [
+    "FRONTEND_KNOB_TYPE_BASE",
+    "DeviceInfo",
+    "Graph",
+    "GraphContext",
+    "Handle",
+    "Node",
+    "NodeType",
+    "Tensor",
+    "__version__",
+    "attention_implementation",
+    "backend_version",
+    "backend_version_string",
+    "behavior_note",
+    "build_plan_policy",
+    "causal_conv1d_backward",
+    "causal_conv1d_forward",
+    "convolution_mode",
+    "create_device_properties",
+    "create_handle",
+    "cuda_graph_retention",
+    "cudnnGraphNotSupportedError",
+    "data_type",
+    "datatypes",
+    "destroy_handle",
+    "diagonal_alignment",
+    "get_last_error_string",
+    "get_stream",
+    "graph",
+    "graph_cache",
+    "handle",
+    "heur_mode",
+    "install",
+    "is_frontend_knob_type",
+    "jit",
+    "knob",
+    "knob_type",
+    "moe_grouped_matmul_mode",
+    "norm_forward_phase",
+    "numerical_note",
+    "pygraph",
+    "reduction_mode",
+    "reshape_mode",
+    "scalar_type",
+    "sdpa_capabilities",
+    "set_stream",
+    "tensor",
+    "tensor_reordering",
+    "wrapper",
+]
+
+if _TYPE_CHECKING:
+    from . import cudnn_frontend as cudnn_frontend
+    from . import experimental as experimental
+    from . import ops as ops
+else:
+
+    def __getattr__(name: str) -> _Any:
+        """These load on first use: two of them import torch."""
+        if name in ("cudnn_frontend", "experimental", "ops"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -22,7 +22,8 @@ from .program.executable import Executable
 from .program.handle import Handle
 from .program.program import Program
 from .runtime.buffers import data_type_of, layout_of
-from .runtime.device import Device, DeviceKind, find_device
+from .runtime.device import Device, DeviceKind, current_device, find_device
+from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.targets import TARGETS, Target, find_target
 
 __all__ = [
@@ -62,10 +63,12 @@ __all__ = [
     "Target",
     "TensorAttributes",
     "TensorReordering",
+    "current_device",
     "data_type_of",
     "find_device",
     "find_target",
     "layout_of",
     "packed_strides",
+    "record_gpu_graph",
     "resolve_scalar",
 ]

@@ -12,6 +12,7 @@ class _Enum(Enum):
         return int(self.value)
 
     __index__ = __int__
+    __repr__ = Enum.__str__
 
 
 class attention_implementation(_Enum):
@@ -26,6 +27,7 @@ class behavior_note(_Enum):
     REQUIRES_BIAS_INT8x32_REORDER = 3
     SUPPORTS_CUDA_GRAPH_NATIVE_API = 4
     CUBLASLT_DEPENDENCY = 5
+    SUPPORTS_SDPA_STATS_STRIDE_OVERRIDE = 1000
 
 
 class build_plan_policy(_Enum):
@@ -36,6 +38,11 @@ class build_plan_policy(_Enum):
 class convolution_mode(_Enum):
     CONVOLUTION = 1
     CROSS_CORRELATION = 2
+
+
+class cuda_graph_retention(_Enum):
+    PER_GRAPH = 0
+    NONE = 1
 
 
 class data_type(_Enum):
@@ -51,7 +58,7 @@ class data_type(_Enum):
     INT8x32 = 9
     BFLOAT16 = 10
     INT64 = 11
-    BOOLEAN = 12
+    BOOLEAN = BYTE_BOOLEAN = 12
     FP8_E4M3 = 13
     FP8_E5M2 = 14
     FAST_FLOAT_FOR_FP8 = 15
@@ -105,6 +112,38 @@ class knob_type(_Enum):
     TILE_M = 26
     TILE_N = 27
     WARP_SPEC_CFG = 28
+    SWAP_AB = 29
+    INPUT_TMA_ENABLE = 30
+    OUTPUT_TMA_ENABLE = 31
+    TILE_CGA = 32
+    FULL_PRECISION_MATH = 33
+    SPLIT_K = 34
+    USE_TEX = 35
+    KBLOCK = 36
+    LDGA = 37
+    LDGB = 38
+    CHUNK_K = 39
+    SPLIT_H = 40
+    WINO_TILE = 41
+    CTA_SPLIT_K_MODE = 42
+    SLICED = 43
+    SPLIT_RS = 44
+    SINGLEBUFFER = 45
+    LDGC = 46
+    NUM_C_PER_BLOCK = 47
+    SCHED_POLICY = 1000
+    PACK_GQA = 1001
+    SPLIT_KV = 1002
+    PIPELINE_ARCH = 1003
+    MMA_TILE_M = 1004
+    MMA_TILE_N = 1005
+    MMA_TILE_K = 1006
+    CTA_GROUP = 1007
+    WARPS_M = 1008
+    WARPS_N = 1009
+    CLUSTER_K_REDUCE = 1010
+    KV_CHUNK_SPLIT = 1011
+    SPLIT_KV_RUNTIME = 1012
 
 
 class moe_grouped_matmul_mode(_Enum):
@@ -131,6 +170,8 @@ class numerical_note(_Enum):
     WINOGRAD_TILE_6x6 = 8
     WINOGRAD_TILE_13x13 = 9
     STRICT_NAN_PROP = 10
+    FULL_PRECISION_MATH = 11
+    BATCH_INVARIANT = 1000
 
 
 class reduction_mode(_Enum):

@@ -1,5 +1,6 @@
 """The exception types that NVIDIA's users catch, and the table from the core's error codes to them."""
 
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -31,12 +32,25 @@ _TYPES: dict[ErrorCode, type[Exception]] = {
 }
 
 
+_thread = threading.local()
+
+
+def get_last_error_string() -> str:
+    """The message of this thread's latest failure to build or run a graph. Reading it clears it."""
+    return str(vars(_thread).pop("last_error", ""))
+
+
+def to_face_error(error: GraphError) -> Exception:
+    _thread.last_error = error.message
+    return _TYPES.get(error.code, RuntimeError)(error.message)
+
+
 def translated(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
         except GraphError as error:
-            raise _TYPES.get(error.code, RuntimeError)(error.message) from error.__cause__
+            raise to_face_error(error) from error.__cause__
 
     return call

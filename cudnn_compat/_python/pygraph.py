@@ -1,16 +1,18 @@
 """NVIDIA's `pygraph`: the op families, and the steps from a declared graph to a run."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import json
+from operator import index
 
-from hipdnn_core import GraphModel, Handle, Program
+from hipdnn_core import GraphModel, Program
 
 from . import enums
 from .attention import AttentionOps
 from .convolution import ConvolutionOps
-from .declaring import NOT_SET, TypeLike
-from .errors import translated
+from .declaring import FIRST_UID, NOT_SET, TypeLike
+from .devices import device_properties
+from .executing import Executing
 from .handles import core_handle
+from .inspecting import Inspecting
 from .matmul import MatmulOps
 from .moe import MoeOps
 from .norms import NormOps
@@ -18,7 +20,7 @@ from .pointwise import PointwiseOps
 from .quantization import QuantizationOps
 from .reduction import ReductionOps
 from .rope import RopeOps
-from .tensors import core_type, tensor
+from .tensors import core_type
 from .views import ViewOps
 
 
@@ -33,8 +35,16 @@ class pygraph(
     ReductionOps,
     RopeOps,
     ViewOps,
+    Executing,
+    Inspecting,
 ):
-    """A graph of tensor operations: declare it, build it once, execute it many times."""
+    """A graph of tensor operations: declare it, build it once, execute it many times.
+
+    Plans are made for `device_property` if it is given, else for the handle's device, else for the current one.
+    `sm_count` sizes them for that many compute units. `sm_version`, `is_dynamic_shape_enabled` and
+    `is_cuda_graph_replay_expected` are hints that no engine needs: the device is asked, and sizes are always kernel
+    arguments.
+    """
 
     def __init__(
         self,
@@ -43,67 +53,34 @@ class pygraph(
         intermediate_data_type: TypeLike = NOT_SET,
         compute_data_type: TypeLike = NOT_SET,
         handle: int | None = None,
+        sm_count: int | None = None,
+        sm_version: int | None = None,
+        kernel_cache: None = None,
+        device_property: device_properties | None = None,
+        is_dynamic_shape_enabled: bool = False,
         is_override_shape_enabled: bool = False,
+        cuda_graph_retention: enums.cuda_graph_retention | None = None,
+        *,
+        is_cuda_graph_replay_expected: bool = False,
     ) -> None:
         types = core_type(io_data_type), core_type(intermediate_data_type), core_type(compute_data_type)
-        self._program = Program(GraphModel(name, *types, override_shapes=is_override_shape_enabled), first_uid=1)
+        self._program = Program(GraphModel(name, *types, override_shapes=bool(is_override_shape_enabled)), FIRST_UID)
         self._declared = []
         self._handle = None if handle is None else core_handle(handle)
+        self._sm_count = None if sm_count is None else index(sm_count)
+        if self._sm_count is not None and self._sm_count < 0:
+            raise ValueError(f"sm_count is {sm_count}; it must be positive, or 0 for the whole device")
+        if not (device_property is None or isinstance(device_property, device_properties)):
+            raise TypeError(f"device_property must come from create_device_properties, not be {device_property!r}")
+        self._described = device_property and device_property._device
+        self._retention = cuda_graph_retention or enums.cuda_graph_retention.PER_GRAPH
+        self.is_cuda_graph_replay_expected = is_cuda_graph_replay_expected
 
-    def key(self) -> int:
-        """A hash that is equal for equal graphs."""
-        return self._program.model.key()
+    def get_cuda_graph_retention(self) -> enums.cuda_graph_retention:
+        return self._retention
 
-    @translated
-    def validate(self) -> None:
-        self._program.validate()
-
-    @translated
-    def build_operation_graph(self) -> None:
-        self._handle = self._handle or Handle()
-        self._program.lower(self._handle, also=self._declared)
-
-    @translated
-    def create_execution_plans(self, modes: Sequence[enums.heur_mode]) -> None:
-        self._program.create_plans()
-
-    @translated
-    def check_support(self) -> None:
-        self._program.check_support()
-
-    @translated
-    def build_plans(self, policy: enums.build_plan_policy = enums.build_plan_policy.HEURISTICS_CHOICE) -> None:
-        self._program.build_plans(build_all=policy is enums.build_plan_policy.ALL)
-
-    def build(self, modes: Sequence[enums.heur_mode] = ()) -> None:
-        self.build_operation_graph()
-        self.create_execution_plans(modes)
-        self.build_plans()
-
-    def get_execution_plan_count(self) -> int:
-        return len(self._program.plans)
-
-    @translated
-    def get_workspace_size(self) -> int:
-        return self._program.executable().plan.workspace_size
-
-    @translated
-    def execute(
-        self,
-        tensor_to_device_buffer: Mapping[Any, Any],
-        workspace: Any = None,
-        handle: int | None = None,
-        override_uids: Sequence[int] | None = None,
-        override_shapes: Sequence[Sequence[int]] | None = None,
-        override_strides: Sequence[Sequence[int]] | None = None,
-    ) -> None:
-        executable = self._program.executable()
-        if override_uids or override_shapes or override_strides:
-            executable = executable.with_shapes(override_uids, override_shapes, override_strides)
-        buffers = {key.uid if type(key) is tensor else key: array for key, array in tensor_to_device_buffer.items()}
-        runner = self._handle if handle is None else core_handle(handle)
-        assert runner is not None
-        executable.run(buffers, workspace, runner.device, runner.stream)
+    def __repr__(self) -> str:
+        return json.dumps(self.inspect(), indent=2, default=str)
 
 
 OP_METHODS = frozenset(

@@ -4,6 +4,11 @@ FRONTEND_VERSION = "1.23.0"
 _BACKEND_VERSION = 9, 22, 0
 
 
+def sdpa_capabilities() -> frozenset[str]:
+    """Empty: the names stand for contracts of NVIDIA's Python attention engines."""
+    return frozenset()
+
+
 def backend_version() -> int:
     """The cuDNN release whose features work here, as major * 10000 + minor * 100 + patch."""
     major, minor, patch = _BACKEND_VERSION

@@ -1,6 +1,7 @@
 """Where a graph runs."""
 
 import os
+import re
 from dataclasses import dataclass
 from enum import Enum
 
@@ -39,13 +40,13 @@ def current_device() -> Device:
 
 
 def find_device(name: str) -> Device:
-    """The device called `cpu`, `gpu` or `interpreter:TARGET`; the empty name takes a GPU if there is one."""
+    """The device called `cpu`, `gpu`, `gpu:N` or `interpreter:TARGET`; the empty name takes a GPU if there is one."""
     kind, _, arch = name.partition(":")
     if name == "cpu" or (not name and not driver.has_gpu()):
         return CPU
     if kind == "interpreter":
         return Device(DeviceKind.INTERPRETER, find_target(arch or "gfx942"))
-    if name not in ("", "gpu"):
-        raise GraphError(ErrorCode.HANDLE_ERROR, f"the device {name!r} is not one of cpu, gpu and interpreter:TARGET")
-    ordinal = driver.current_ordinal()
+    if not re.fullmatch(r"(gpu(:[0-9]{1,4})?)?", name):
+        raise GraphError(ErrorCode.HANDLE_ERROR, f"the device {name!r} is not cpu, gpu, gpu:N or interpreter:TARGET")
+    ordinal = int(arch) if arch else driver.current_ordinal()
     return Device(DeviceKind.GPU, driver.describe(ordinal), ordinal)
