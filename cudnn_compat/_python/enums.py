@@ -68,6 +68,8 @@ class data_type(_Enum):
     # The fp8 types of gfx942, which NVIDIA does not have.
     FP8_E4M3_FNUZ = 1000
     FP8_E5M2_FNUZ = 1001
+    # From 1.35, where it has a number that 1.23 uses for another type.
+    BYTE_BOOLEAN = 1002
 
 
 class diagonal_alignment(_Enum):

@@ -70,7 +70,17 @@ class GraphModel:
         places = {tensor: place for place, tensor in enumerate(self.find_tensors())}
         tensors = [
             (
-                (t.uid, int(t.dtype), t.dims, t.strides, t.is_virtual, t.is_runtime, t.value, t.alignment),
+                (
+                    t.uid,
+                    int(t.dtype),
+                    t.dims,
+                    t.strides,
+                    t.is_virtual,
+                    t.is_runtime,
+                    t.value,
+                    t.alignment,
+                    t.keeps_bytes,
+                ),
                 (t.ragged_offset and places.get(t.ragged_offset), t.ragged_offset_multiplier, int(t.reordering)),
             )
             for t in places

@@ -51,6 +51,10 @@ class TensorAttributes:
     ragged_offset: TensorAttributes | None = None
     ragged_offset_multiplier: int = 1
     reordering: TensorReordering = TensorReordering.NONE
+    keeps_bytes: bool = False
+    """Declared as cuDNN's BYTE_BOOLEAN, so never bit-packed."""
+    is_bit_packed: bool = False
+    """A BOOLEAN mask with eight elements to a byte, the first in the lowest bit. Validation decides this."""
 
     def __init__(self, value: Any = None, scalar_type: ScalarType = ScalarType.COMPILE_TIME_CONST) -> None:
         if value is not None:
@@ -79,9 +83,14 @@ class TensorAttributes:
         return self.value is not None or (self.is_runtime and self.volume == 1)
 
     @property
+    def bits(self) -> int:
+        """The width of one element in this tensor's buffer."""
+        return 1 if self.is_bit_packed else self.dtype.bits
+
+    @property
     def nbytes(self) -> int:
         """How many bytes the dims and strides reach from the tensor's address on."""
-        return -(-reach(self.dims, self.strides)[1] * self.dtype.bits // 8)
+        return -(-reach(self.dims, self.strides)[1] * self.bits // 8)
 
     def get_uid(self) -> int:
         return self.uid or 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from .errors import invalid, not_set, unsupported
 from .layout import reach, repeats_elements
+from .masks import mark_packed_masks
 from .model import GraphModel, OpGraph
 from .node import Node
 from .tensor import TensorAttributes
@@ -94,6 +95,7 @@ def _complete(graph: OpGraph) -> None:
         raise invalid(f"the graph has {len(graph.nodes)} nodes; the limit is {MAX_NODES}")
     graph.nodes = _in_dependency_order(graph.nodes)
     for tensor in graph.find_tensors():
+        tensor.is_bit_packed = False
         if tensor not in graph.producers:
             tensor.dtype = tensor.dtype or (graph.intermediate_type if tensor.is_virtual else graph.io_type)
             check_tensor(tensor)
@@ -101,6 +103,7 @@ def _complete(graph: OpGraph) -> None:
                 raise invalid(f"{tensor} is virtual, but no node produces it")
     for node in graph.nodes:
         _complete_node(graph, node)
+    mark_packed_masks(graph.nodes)
 
 
 def _complete_node(graph: OpGraph, node: Node) -> None:

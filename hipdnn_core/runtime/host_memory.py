@@ -19,20 +19,23 @@ def view(address: int, dtype: np.dtype, dims: Sequence[int], strides: Sequence[i
     return np.ndarray(dims, dtype, memory, -low * size, [stride * size for stride in strides])
 
 
-def read(address: int, dtype: DataType, dims: Sequence[int], strides: Sequence[int]) -> np.ndarray:
-    if dtype.bits >= 8:
+def read(address: int, dtype: DataType, dims: Sequence[int], strides: Sequence[int], bits: int = 0) -> np.ndarray:
+    """`bits` is an element's width, where the tensor's is not its type's."""
+    bits = bits or dtype.bits
+    if bits >= 8:
         return view(address, dtype.numpy, dims, strides)
-    memory, places, shifts = _narrow_elements(address, dtype.bits, dims, strides)
-    return (memory[places] >> shifts & (1 << dtype.bits) - 1).view(dtype.numpy)
+    memory, places, shifts = _narrow_elements(address, bits, dims, strides)
+    return (memory[places] >> shifts & (1 << bits) - 1).view(dtype.numpy)
 
 
-def write(address: int, dtype: DataType, strides: Sequence[int], values: np.ndarray) -> None:
+def write(address: int, dtype: DataType, strides: Sequence[int], values: np.ndarray, bits: int = 0) -> None:
     """Store values that already have the tensor's type, and leave the gaps between them untouched."""
-    if dtype.bits >= 8:
+    bits = bits or dtype.bits
+    if bits >= 8:
         view(address, dtype.numpy, values.shape, strides)[...] = values
         return
-    memory, places, shifts = _narrow_elements(address, dtype.bits, values.shape, strides)
-    ones = np.uint8((1 << dtype.bits) - 1)
+    memory, places, shifts = _narrow_elements(address, bits, values.shape, strides)
+    ones = np.uint8((1 << bits) - 1)
     np.bitwise_and.at(memory, places, ~(ones << shifts))
     np.bitwise_or.at(memory, places, (values.view(np.uint8) & ones) << shifts)
 

@@ -69,7 +69,7 @@ def run_guarded(
         arenas[tensor] = arena = _Arena(-low * width, high * width, skew * width)
         if values is not None:
             typed = np.asarray(values).astype(tensor.dtype.numpy).reshape(dims)
-            host_memory.write(arena.host_address, tensor.dtype, strides, typed)
+            host_memory.write(arena.host_address, tensor.dtype, strides, typed, tensor.bits)
     before = {tensor: arena.memory.copy() for tensor, arena in arenas.items()}
     workspace = _Arena(0, workspace_size, skew)
     addresses = {t.get_uid(): arena.place(-1 if t.is_scalar else ordinal) for t, arena in arenas.items()}
@@ -84,9 +84,13 @@ def run_guarded(
         arena.fetch()
         if tensor in graph.producers:
             dims, strides = _layout(tensor, None)
-            outputs[tensor.get_uid()] = host_memory.read(arena.host_address, tensor.dtype, dims, strides).copy()
-            original = host_memory.read(before[tensor].ctypes.data + arena.start, tensor.dtype, dims, strides)
-            host_memory.write(arena.host_address, tensor.dtype, strides, original)
+            outputs[tensor.get_uid()] = host_memory.read(
+                arena.host_address, tensor.dtype, dims, strides, tensor.bits
+            ).copy()
+            original = host_memory.read(
+                before[tensor].ctypes.data + arena.start, tensor.dtype, dims, strides, tensor.bits
+            )
+            host_memory.write(arena.host_address, tensor.dtype, strides, original, tensor.bits)
             if tensor.dtype == DataType.BOOLEAN and (outputs[tensor.get_uid()].view(np.uint8) == POISON).any():
                 raise Mismatch(f"{tensor} was not written in full")
         if not np.array_equal(arena.memory, before[tensor]):

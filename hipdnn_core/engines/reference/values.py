@@ -69,7 +69,7 @@ class Values:
         elif tensor.is_scalar:
             array = np.full(tensor.dims, resolve_scalar(tensor, self._addresses))
         else:
-            array = host_memory.read(self.address(tensor), tensor.dtype, tensor.dims, tensor.strides)
+            array = host_memory.read(self.address(tensor), tensor.dtype, tensor.dims, tensor.strides, tensor.bits)
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def write(self, tensor: TensorAttributes | None, values: ArrayLike) -> None:
@@ -93,4 +93,4 @@ class Values:
 
     def commit(self) -> None:
         for address, tensor, values in self._stores:
-            host_memory.write(address, tensor.dtype, tensor.strides, values)
+            host_memory.write(address, tensor.dtype, tensor.strides, values, tensor.bits)
