@@ -57,7 +57,7 @@ class Declaring:
         """
         made = tensors.tensor().set_dim(dim)
         made.set_stride(packed_strides(made.dims) if stride is None else stride)
-        made.name, made.dtype = name, core_type(data_type)
+        made.set_name(name).set_data_type(data_type)
         made.is_virtual, made.is_runtime = bool(is_virtual), bool(is_pass_by_value)
         if ragged_offset is not None:
             made.set_ragged_offset(ragged_offset)

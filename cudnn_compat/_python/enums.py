@@ -58,7 +58,7 @@ class data_type(_Enum):
     INT8x32 = 9
     BFLOAT16 = 10
     INT64 = 11
-    BOOLEAN = BYTE_BOOLEAN = 12
+    BOOLEAN = 12
     FP8_E4M3 = 13
     FP8_E5M2 = 14
     FAST_FLOAT_FOR_FP8 = 15

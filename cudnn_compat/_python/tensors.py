@@ -15,6 +15,8 @@ def core_type(data_type: Any) -> DataType:
     """The core's type for a `cudnn.data_type`, a torch dtype or a NumPy dtype."""
     if data_type is None:
         return DataType.NOT_SET
+    if data_type is enums.data_type.BYTE_BOOLEAN:
+        return DataType.BOOLEAN
     return DataType[data_type.name] if isinstance(data_type, enums.data_type | DataType) else data_type_of(data_type)
 
 
@@ -29,11 +31,11 @@ class tensor(TensorAttributes):
     _vectors: tuple[int, int] = 1, -1
 
     def get_data_type(self) -> enums.data_type:
-        return face_type(self.dtype)
+        return enums.data_type.BYTE_BOOLEAN if self.keeps_bytes else face_type(self.dtype)
 
     def set_data_type(self, data_type: Any = enums.data_type.NOT_SET) -> Self:
         """Takes a `cudnn.data_type`, a torch dtype or a NumPy dtype."""
-        self.dtype = core_type(data_type)
+        self.dtype, self.keeps_bytes = core_type(data_type), data_type is enums.data_type.BYTE_BOOLEAN
         return self
 
     def get_reordering_type(self) -> enums.tensor_reordering:
