@@ -1,7 +1,7 @@
 """A hipDNN-style graph core. The names exported here and by `hipdnn_core.testing` are public; submodules are not."""
 
 from .engines.interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep, resolve_scalar
-from .engines.knobs import IntConstraint, Knob
+from .engines.knobs import FloatConstraint, IntConstraint, Knob, KnobSetting, KnobValueType, StringConstraint
 from .graph.errors import ErrorCode, GraphError
 from .graph.layout import packed_strides
 from .graph.model import GraphModel, OpGraph
@@ -25,6 +25,8 @@ from .runtime.buffers import data_type_of, layout_of
 from .runtime.device import Device, DeviceKind, current_device, find_device
 from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.targets import TARGETS, Target, find_target
+from .wire.engine_config import EngineConfig
+from .wire.files import read_graph, write_graph, write_graph_json
 
 __all__ = [
     "OPS",
@@ -39,13 +41,17 @@ __all__ = [
     "DeviceKind",
     "DiagonalAlignment",
     "Engine",
+    "EngineConfig",
     "ErrorCode",
     "Executable",
+    "FloatConstraint",
     "GraphError",
     "GraphModel",
     "Handle",
     "IntConstraint",
     "Knob",
+    "KnobSetting",
+    "KnobValueType",
     "MoeGroupedMatmulMode",
     "Node",
     "NormFwdPhase",
@@ -60,6 +66,7 @@ __all__ = [
     "ResampleMode",
     "RngDistribution",
     "ScalarType",
+    "StringConstraint",
     "Target",
     "TensorAttributes",
     "TensorReordering",
@@ -69,6 +76,9 @@ __all__ = [
     "find_target",
     "layout_of",
     "packed_strides",
+    "read_graph",
     "record_gpu_graph",
     "resolve_scalar",
+    "write_graph",
+    "write_graph_json",
 ]

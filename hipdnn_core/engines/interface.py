@@ -83,8 +83,18 @@ def engine_id_of(name: str) -> int:
     return digest - 2**64 * (digest >= 2**63)
 
 
+def parse_engine_id(text: str) -> int:
+    """The id that a decimal or 0x number, or else an engine's name, stands for."""
+    try:
+        return (int(text, 0) + 2**63) % 2**64 - 2**63
+    except ValueError:
+        return engine_id_of(text)
+
+
 class Engine(ABC):
     name: str
+    api_version: tuple[int, int, int] = (1, 0, 0)
+    """The version of hipDNN's engine API that it knows. It is never shown a graph with a later feature."""
     knobs: Sequence[Knob] = ()
     behavior_notes: frozenset[BehaviorNote] = frozenset()
 
@@ -100,8 +110,12 @@ class Engine(ABC):
     def candidates(self, graph: OpGraph, device: Device) -> Sequence[Candidate]:
         """The plans on offer, best first. To refuse the graph, raise a GRAPH_NOT_SUPPORTED error that says why."""
 
+    def configure(self, graph: OpGraph, device: Device, config: bytes) -> None:  # noqa: B027
+        """Gets a caller's own knob settings as an `EngineConfig` buffer, as soon as they are given. May refuse them."""
+
     @abstractmethod
-    def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan: ...
+    def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan:
+        """`knobs` are a candidate's or the caller's. Defaults are not filled in."""
 
     def load(self, graph: OpGraph, device: Device, payload: bytes) -> Plan:
         raise unsupported(f"{self.name} cannot load a serialized plan")

@@ -8,6 +8,8 @@ from enum import Enum
 from operator import index
 from typing import Any
 
+import numpy as np
+
 from .errors import GraphError, invalid, unsupported
 from .layout import Shape, packed_strides
 from .tensor import TensorAttributes
@@ -17,6 +19,12 @@ from .types import DataType
 def ints(values: Iterable[int]) -> Shape:
     """The kind of an attribute that is a list of integers."""
     return tuple(map(index, values))
+
+
+def single_precision(value: Any) -> float:
+    """The shortest decimal that is the same float32. Options have that precision in cuDNN and on the wire."""
+    number = float(value)
+    return float(str(np.float32(number))) if abs(number) < 2.0**127 else number
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Attr:
     def convert(self, value: Any) -> Any:
         if isinstance(self.kind, type) and issubclass(self.kind, Enum):
             return self.kind[value.name]  # each face and the wire number their enums differently
+        if self.kind is float:
+            return single_precision(value)
         return index(value) if self.kind is int else self.kind(value)
 
 

@@ -1,15 +1,18 @@
 """A handle: a device, a stream on it, and the engines on offer."""
 
-from ..engines.registry import load_engines
+from ..engines.registry import load_catalog
 from ..graph.errors import ErrorCode, GraphError
 from ..runtime.device import Device, current_device
+from ..runtime.logs import follow_environment
 
 
 class Handle:
     def __init__(self, device: Device | None = None) -> None:
+        follow_environment()
         self.device = device or current_device()
         self.stream = 0
-        self.engines = load_engines()
+        self.catalog = load_catalog()
+        self.engines = self.catalog.engines
         self.is_alive = True
 
     def destroy(self) -> None:

@@ -1,6 +1,6 @@
 """The plans on offer for a graph, and the filters that bar some of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..engines.interface import BehaviorNote, Candidate, Engine, NumericalNote
@@ -8,6 +8,8 @@ from ..engines.knobs import KnobValue
 from ..graph.errors import ErrorCode, GraphError, unsupported
 from ..graph.model import OpGraph
 from ..runtime.device import Device
+from ..runtime.logs import log
+from ..wire.graphs import API_VERSION, required_api_version
 from .executable import Executable
 
 
@@ -28,6 +30,7 @@ class PlanEntry:
     def build(self, graph: OpGraph, device: Device) -> Executable:
         if self.built is None:
             plan = self.engine.build(graph, device, self.knobs)
+            log.info("built the plan %s of the graph %r on %s", self.name, graph.name, device)
             self.built = Executable(graph, self.engine, self.knobs, device, plan)
         return self.built
 
@@ -60,13 +63,26 @@ class PlanFilter:
         return None
 
 
+def candidates_of(engine: Engine, graph: OpGraph, device: Device) -> Sequence[Candidate]:
+    """At least one. An engine that is too old for the graph is not asked."""
+    if engine.api_version < API_VERSION and max(engine.api_version, (1, 0, 0)) < required_api_version(graph):
+        has, needs = (".".join(map(str, version)) for version in (engine.api_version, required_api_version(graph)))
+        raise unsupported(f"it knows engine API {has}, and the graph needs {needs}")
+    if not engine.serves(device):
+        raise unsupported(f"{engine.name} does not work on {device}")
+    if not (candidates := engine.candidates(graph, device)):
+        raise unsupported("it offers no plan")
+    return candidates
+
+
 def offered_plans(graph: OpGraph, device: Device, engines: Iterable[Engine]) -> list[PlanEntry]:
     """Every engine's candidates, best first. If there are none, the error gives each engine's reason."""
-    entries, reasons = [], []
+    entries: list[PlanEntry] = []
+    reasons = []
     for engine in sorted(engines, key=lambda engine: engine.id != graph.preferred_engine_id):
         try:
             if engine.serves(device):
-                entries += [PlanEntry(engine, candidate) for candidate in engine.candidates(graph, device)]
+                entries += [PlanEntry(engine, candidate) for candidate in candidates_of(engine, graph, device)]
         except GraphError as error:
             if error.code != ErrorCode.GRAPH_NOT_SUPPORTED:
                 raise

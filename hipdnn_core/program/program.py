@@ -1,7 +1,7 @@
 """A graph with its plans. Every method raises GraphError on failure and then leaves the program as it was."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from ..engines.interface import Candidate, Engine
 from ..engines.knobs import KnobValue
@@ -10,9 +10,21 @@ from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.validation import validate
 from ..runtime.device import Device
+from ..runtime.logs import log
+from ..wire.engine_config import EngineConfig
+from ..wire.files import (
+    StoredPlan,
+    read_graph_and_plan,
+    read_plan,
+    write_graph,
+    write_graph_and_plan,
+    write_graph_json,
+    write_plan,
+)
 from .executable import WORKSPACE_LIMIT, Executable
 from .handle import Handle
-from .plans import PlanEntry, PlanFilter, offered_plans
+from .plans import PlanEntry, PlanFilter, candidates_of, offered_plans
+from .storage import RISKY_NUMERICS, log_graph, restored, stored_form
 
 
 class Program:
@@ -41,12 +53,20 @@ class Program:
         validate(self.model)
 
     def lower(self, handle: Handle, device: Device | None = None, also: Iterable[TensorAttributes] = ()) -> None:
-        """Validate, assign uids and fix the graph, for the handle's device unless another is described. Drops all plans."""
+        """Validate, assign uids and fix the graph, for the handle's device unless another is given. Drops all plans."""
         handle.check_alive()
         if not self.model.nodes:
             raise invalid("the graph has no operations")
         self._lowered = validate(self.model, self._first_uid, also), device or handle.device, handle.engines
         self.plans, self.active = [], None
+        log.info("lowered the graph %r with %d node(s) for %s", self.graph.name, len(self.graph.nodes), self.device)
+        log_graph(self.graph)
+
+    def engine(self, engine_id: int) -> Engine:
+        for engine in self._require_lowered()[2]:
+            if engine.id == engine_id:
+                return engine
+        raise invalid(f"the handle has no engine with the id {engine_id}")
 
     def ranked_engines(self) -> list[Engine]:
         return list(dict.fromkeys(entry.engine for entry in offered_plans(*self._require_lowered())))
@@ -57,12 +77,14 @@ class Program:
     def plan_with(self, engine: Engine, knobs: Mapping[str, KnobValue]) -> PlanEntry:
         """An unbuilt plan of the caller's own choosing; the caller puts it in `plans`."""
         known = {knob.knob_id: knob for knob in engine.knobs}
-        for name, value in knobs.items():
-            if name not in known:
-                raise invalid(f"{engine.name} has no knob {name!r}")
-            if (constraint := known[name].constraint) and not constraint.allows(value):
-                raise invalid(f"the knob {name!r} of {engine.name} cannot be {value!r}: it must meet {constraint}")
-        offers = engine.candidates(self.graph, self.device)
+        if unknown := [name for name in knobs if name not in known]:
+            raise invalid(f"{engine.name} has no knob {unknown[0]!r}")
+        knobs = {name: known[name].checked(value) for name, value in knobs.items()}
+        for name in knobs:
+            if known[name].is_deprecated:
+                log.warning("the knob %r of %s is deprecated", name, engine.name)
+        offers = candidates_of(engine, self.graph, self.device)
+        engine.configure(self.graph, self.device, EngineConfig(engine.id, knobs).to_bytes())
         alike = [offer for offer in offers if offer.knobs.items() <= knobs.items()] or offers
         notes = max(alike, key=lambda offer: len(offer.knobs)).numerical_notes
         label = "_".join(f"{name}={value}" for name, value in knobs.items())
@@ -104,6 +126,61 @@ class Program:
         if self.active is None:
             raise invalid("the graph has no compiled execution plan: build it first")
         return self.active
+
+    def serialize(self) -> bytes:
+        """The graph in hipDNN's binary form, with the active plan if there is one and its engine can store it."""
+        stored = self._stored_plan()
+        return write_graph_and_plan(self.graph, stored) if stored else write_graph(self._finished_graph())
+
+    def serialize_plan(self) -> bytes:
+        """The active plan, in hipDNN's envelope."""
+        engine = self.executable().engine
+        if not (stored := self._stored_plan()):
+            raise unsupported(f"{engine.name} cannot serialize its plans")
+        return write_plan(self.graph, stored)
+
+    def to_json(self) -> str:
+        return write_graph_json(self._finished_graph())
+
+    def deserialize(
+        self, data: bytes | str, handle: Handle | None, device: Device | None = None, build: bool = True
+    ) -> None:
+        """Replace the graph with a stored one, binary or JSON. With a handle, lower it and leave one plan, built.
+
+        That is the stored plan if it can run here, else the best one. A graph stored with no plan gets one only if
+        `build` is set.
+        """
+        self._adopt(*read_graph_and_plan(data), handle, device, build)
+
+    def deserialize_plan(self, data: bytes, handle: Handle) -> None:
+        self._adopt(*read_plan(data), handle, None, True)
+
+    def _adopt(
+        self, graph: OpGraph, stored: StoredPlan | None, handle: Handle | None, device: Device | None, build: bool
+    ) -> None:
+        fresh = Program(GraphModel(*(getattr(graph, item.name) for item in fields(GraphModel))), self._first_uid)
+        if handle is not None:
+            fresh.lower(handle, device)
+            entry = stored and restored(stored, fresh.graph, fresh.device, handle.engines)
+            if entry:
+                fresh.plans, fresh.active = [entry], entry.built
+            elif stored or build:
+                if stored:
+                    fresh.filter.barred_numerics = {n for n in RISKY_NUMERICS if n not in stored.numerical_notes}
+                fresh.create_plans()
+                fresh.build_plans()
+                fresh.plans, fresh.filter = [entry for entry in fresh.plans if entry.built], PlanFilter()
+        elif stored:
+            log.warning("the stored plan is dropped, since no handle was given")
+        vars(self).update(vars(fresh))
+
+    def _finished_graph(self) -> OpGraph:
+        if not self.model.nodes:
+            raise invalid("the graph has no operations")
+        return self.graph if self.is_lowered else validate(self.model, self._first_uid)
+
+    def _stored_plan(self) -> StoredPlan | None:
+        return next((stored_form(entry) for entry in self.plans if entry.built is self.active), None)
 
     def _build(self, entry: PlanEntry) -> Executable:
         limit = self.filter.workspace_limit

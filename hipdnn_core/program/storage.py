@@ -1,0 +1,60 @@
+"""Between a built plan and its stored form."""
+
+import os
+from pathlib import Path
+from uuid import uuid4
+
+from ..engines.interface import BehaviorNote, Candidate, Engine, NumericalNote
+from ..graph.errors import ErrorCode, GraphError
+from ..graph.model import OpGraph
+from ..runtime.device import Device
+from ..runtime.logs import log
+from ..wire.engine_config import EngineConfig
+from ..wire.files import StoredPlan, write_graph_json
+from .executable import Executable
+from .plans import PlanEntry
+
+RISKY_NUMERICS = frozenset(NumericalNote) - {NumericalNote.TENSOR_CORE, NumericalNote.STRICT_NAN_PROP}
+"""The notes that a rebuilt plan may have only if the stored one had them."""
+
+
+def stored_form(entry: PlanEntry) -> StoredPlan | None:
+    """None unless the plan is built, by an engine that can store it."""
+    built = entry.built
+    if built is None or BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION not in entry.engine.behavior_notes:
+        return None
+    config, notes = EngineConfig(entry.engine.id, entry.knobs), tuple(sorted(entry.candidate.numerical_notes))
+    plan, device = built.plan, _device_name(built.device)
+    return StoredPlan(config, device, entry.candidate.label, notes, plan.workspace_size, plan.payload())
+
+
+def restored(stored: StoredPlan, graph: OpGraph, device: Device, engines: tuple[Engine, ...]) -> PlanEntry | None:
+    """The plan, built, or None if it cannot run here."""
+    engine = next((engine for engine in engines if engine.id == stored.config.engine_id), None)
+    if engine is None or stored.device != _device_name(device):
+        log.warning("the stored plan is for another engine or device (%s), so it is not used", stored.device)
+        return None
+    try:
+        plan = engine.load(graph, device, stored.payload)
+    except GraphError as error:
+        if error.code not in (ErrorCode.GRAPH_NOT_SUPPORTED, ErrorCode.UNSUPPORTED_GRAPH_FORMAT):
+            raise
+        log.warning("the stored plan is not used: %s", error)
+        return None
+    knobs, notes = stored.config.knobs, frozenset(note for note in NumericalNote if note in stored.numerical_notes)
+    return PlanEntry(engine, Candidate(stored.label, knobs, notes), Executable(graph, engine, knobs, device, plan))
+
+
+def log_graph(graph: OpGraph) -> None:
+    """Write the graph into HIPDNN_LOG_GRAPH_DIR, if that is set."""
+    if folder := os.environ.get("HIPDNN_LOG_GRAPH_DIR"):
+        graph_id = uuid4()
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"graph_{graph_id}.json").write_text(write_graph_json(graph, graph_id), "utf-8")
+        except OSError as error:
+            log.error("the graph cannot be written to HIPDNN_LOG_GRAPH_DIR: %s", error)
+
+
+def _device_name(device: Device) -> str:
+    return f"{device.kind.value}:{device.target.arch}" if device.target else device.kind.value
