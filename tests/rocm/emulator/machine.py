@@ -1,0 +1,122 @@
+"""Loads a code object as the hardware would, and runs it with our instructions in the place of tinygrad's."""
+
+import ctypes
+import re
+import struct
+from types import SimpleNamespace
+
+import numpy as np
+from test.mockgpu.amd import emu
+
+from . import accesses, lanes, products
+from .wave import Wave, current, need
+
+OURS = {  # by name and encoding
+    r"^(BUFFER|GLOBAL)_(GL\d_)?(INV|WB)": lambda *_: None,  # there are no caches
+    r"^BUFFER_": accesses.buffer,
+    r"^GLOBAL_ATOMIC|^SCRATCH_": accesses.flat,
+    r"^DS_(READ|WRITE|LOAD|STORE)(?!X|_ADDTID)": accesses.local,
+    r"MFMA|WMMA": products.product,
+    r"_DPP": lanes.dpp,
+    r"PERMLANE(16|32)_SWAP": lanes.swap,
+    r"PERMLANEX?16_B32": lanes.permlane,
+    r"DS_BPERMUTE_B32|DS_SWIZZLE": lanes.permute_through_lds,
+}
+UNDECODED = {("rdna3", 0b111000): emu.ir3.MUBUF, ("rdna4", 0b110001): emu.ir4.VBUFFER}
+USER_REGISTER_WORDS = (4, 2, 2, 2, 2, 2, 1)
+ARGUMENTS_BIT = 3
+
+
+def fields(instruction, name):
+    layout = emu.irc.VOP3P_MFMA if "XF32" in name else instruction  # tinygrad files these under plain VOP3P
+    values = {key: instruction._raw >> field.lo & field.mask for key, field in layout._fields}
+    return SimpleNamespace(**values | {"bits": instruction._raw, "encoding": type(instruction).__name__})
+
+
+def has_ignored_modifier(f, name):
+    """Whether tinygrad would silently drop a part of the instruction."""
+    sdwa = ("clmp", "src0_neg", "src0_abs", "src1_neg", "src1_abs") if hasattr(f, "dst_sel") else ()
+    return "BITOP3" not in name and any(getattr(f, modifier, 0) for modifier in ("omod", *sdwa))
+
+
+def decode(pc, arch):
+    """Takes the place of tinygrad's decoder, and answers in the same form."""
+    code = ctypes.string_at(pc, 16)
+    encoding = UNDECODED.get((arch, code[3] >> 2))
+    instruction = encoding.from_bytes(code) if encoding else emu.decode_inst(code, arch)
+    name, size = emu._op_name(instruction), instruction.size()
+    f = fields(instruction, name)
+    ours = next((function for pattern, function in OURS.items() if re.search(pattern, f"{name} {f.encoding}")), None)
+    if not ours and not has_ignored_modifier(f, name):
+        try:
+            return lanes.stock_decode(pc, arch)
+        except RuntimeError as error:
+            raise NotImplementedError(name) from error
+
+    def run(*buffers):
+        wave = Wave(buffers)
+        try:
+            need(ours)
+            ours(wave, f, name)
+        except NotImplementedError as error:
+            raise NotImplementedError(f"this form of {name}") from error
+        wave.pc[0] = pc + size
+
+    return (SimpleNamespace(arg=SimpleNamespace(globals=range(6))), SimpleNamespace(fxn=run)), instruction
+
+
+emu._decode_at = decode
+
+
+def load_image(elf):
+    segments = list(elf.iter_segments("PT_LOAD"))
+    image = ctypes.create_string_buffer(max(s["p_vaddr"] + s["p_memsz"] for s in segments) + 256)
+    for segment in segments:
+        image[segment["p_vaddr"] : segment["p_vaddr"] + segment["p_filesz"]] = segment.data()
+    return image
+
+
+def argument_segment(launch):
+    """The caller's arguments, and the hidden ones that HIP appends."""
+    hidden = {f"hidden_block_count_{axis}": count for axis, count in zip("xyz", launch.grid)}
+    hidden |= {f"hidden_group_size_{axis}": size for axis, size in zip("xyz", launch.block)}
+    segment = ctypes.create_string_buffer(launch.kernel.kernel[".kernarg_segment_size"] + 64)
+    given = iter(launch.arguments)
+    for argument in launch.kernel.kernel[".args"]:
+        kind, start, size = argument[".value_kind"], argument[".offset"], argument[".size"]
+        is_hidden = kind.startswith("hidden_")
+        segment[start : start + size] = hidden.get(kind, 0).to_bytes(size, "little") if is_hidden else next(given)
+    return segment
+
+
+def execute(launch):
+    """Raises NotImplementedError, with the instruction's name, for what cannot be emulated."""
+    kernel = launch.kernel
+    image, arguments = load_image(kernel.elf), argument_segment(launch)
+    descriptor = kernel.elf.get_section_by_name(".dynsym").get_symbol_by_name(f"{kernel.name}.kd")[0]["st_value"]
+    lds, scratch, entry, resources, properties, preload = struct.unpack_from("<II8xq28xIHH", image, descriptor)
+    if properties & 0b110:
+        raise NotImplementedError("the dispatch packet")
+    registers = []
+    for bit, words in enumerate(USER_REGISTER_WORDS):
+        if properties >> bit & 1:
+            address = ctypes.addressof(arguments)
+            registers += [address & 0xFFFFFFFF, address >> 32] if bit == ARGUMENTS_BIT else [0] * words
+    registers += struct.unpack_from(f"<{preload & 127}I", arguments, 4 * (preload >> 7))
+    entry += 256 * bool(preload)  # firmware that preloads arguments skips the prologue that would load them
+    current.target, current.arch = kernel.arch, {"gfx11": "rdna3", "gfx12": "rdna4"}.get(kernel.arch[:5], "cdna")
+    current.lds, current.scratch, current.spills = lds + launch.lds, scratch, {}
+    resources |= -(-current.lds // 512) << 15
+    start = ctypes.addressof(image) + descriptor + entry
+    with np.errstate(all="ignore"):
+        emu.run_asm(
+            start,
+            len(image),
+            *launch.grid,
+            *launch.block,
+            ctypes.addressof(arguments),
+            resources,
+            0,
+            current.arch,
+            registers,
+        )
