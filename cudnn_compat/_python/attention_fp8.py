@@ -102,7 +102,7 @@ class Fp8AttentionOps(AttentionNodes):
         cu_seq_len_q: tensor | None = None,
         cu_seq_len_kv: tensor | None = None,
     ) -> list[tensor]:
-        """`sdpa` with E8M0 scales, blocked along the head size for Q and K and along the keys for V: [O, stats, amax]."""
+        """`sdpa` with E8M0 scales, along the head size for Q and K and along the keys for V, as [O, stats, amax]."""
         stats = wants_stats(generate_stats)
         bounds = diagonal_band_left_bound, diagonal_band_right_bound
         outputs = self._attention(
