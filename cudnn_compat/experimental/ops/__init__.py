@@ -1,0 +1,8 @@
+"""PyTorch operators that work with autograd and `torch.compile`, on GPU and CPU tensors."""
+
+from .moe_grouped_matmul import moe_grouped_matmul
+from .norms import layer_norm, rms_norm
+from .sdpa import scaled_dot_product_attention
+from .swiglu_mlp import swiglu_mlp
+
+__all__ = ["layer_norm", "moe_grouped_matmul", "rms_norm", "scaled_dot_product_attention", "swiglu_mlp"]
