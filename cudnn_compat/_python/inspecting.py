@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from operator import index
-from typing import Any, cast
+from operator import index as as_int
+from typing import Any, Literal, cast
 
 import hipdnn_core
 from hipdnn_core import OPS
 
-from . import enums, tensors
+from . import enums, explaining, tensors
 from .declaring import Declaring
-from .errors import InvalidValueError
+from .errors import InvalidValueError, translated
 from .tensors import face_type
 
 _TYPE_NAMES = {op: op.upper().replace("_BACKWARD", "_BWD") for op in OPS}
@@ -66,11 +66,11 @@ class Inspecting(Declaring):
         """The tensor with a name or uid, if there is one. A name that several share is a ValueError."""
         if isinstance(name_or_uid, str):
             return self._find_named(name_or_uid)
-        return next((each for each in self._all_tensors() if each.uid == index(name_or_uid)), None)
+        return next((each for each in self._all_tensors() if each.uid == as_int(name_or_uid)), None)
 
     def query_tensor_attributes_of_uid(self, uid: int) -> tensors.tensor:
         """A copy of the tensor with this uid."""
-        found = self.find_tensor(index(uid))
+        found = self.find_tensor(as_int(uid))
         if found is None:
             raise InvalidValueError(f"no tensor of the graph has uid {uid}")
         return tensors.tensor().assign(found)
@@ -109,6 +109,15 @@ class Inspecting(Declaring):
                 for t, name in names.items()
             },
         }
+
+    @translated
+    def explain(self, index: int | None = None, format: Literal["text", "svg"] = "text") -> str:
+        """Which nodes went into which kernel, with tiles and workspace: for the built plan, or for one of the list."""
+        if format not in ("text", "svg"):
+            raise ValueError(f"the format must be 'text' or 'svg', not {format!r}")
+        executable = self._program.executable(None if index is None else as_int(index))
+        name = next(entry.name for entry in self._program.plans if entry.built is executable)
+        return (explaining.as_svg if format == "svg" else explaining.as_text)(executable, name)
 
     def _written(self) -> set[hipdnn_core.TensorAttributes]:
         return {each for node in self._program.model.nodes for each in node.outputs.values()}

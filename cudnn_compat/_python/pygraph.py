@@ -20,6 +20,7 @@ from .pointwise import PointwiseOps
 from .quantization import QuantizationOps
 from .reduction import ReductionOps
 from .rope import RopeOps
+from .storing import Storing
 from .tensors import core_type
 from .views import ViewOps
 
@@ -37,6 +38,7 @@ class pygraph(
     ViewOps,
     Executing,
     Inspecting,
+    Storing,
 ):
     """A graph of tensor operations: declare it, build it once, execute it many times.
 

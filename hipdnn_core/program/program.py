@@ -143,20 +143,31 @@ class Program:
         return write_graph_json(self._finished_graph())
 
     def deserialize(
-        self, data: bytes | str, handle: Handle | None, device: Device | None = None, build: bool = True
+        self,
+        data: bytes | str,
+        handle: Handle | None,
+        device: Device | None = None,
+        build: bool = True,
+        stored_plan_only: bool = False,
     ) -> None:
         """Replace the graph with a stored one, binary or JSON. With a handle, lower it and leave one plan, built.
 
         That is the stored plan if it can run here, else the best one. A graph stored with no plan gets one only if
-        `build` is set.
+        `build` is set. With `stored_plan_only`, having to build is an error.
         """
-        self._adopt(*read_graph_and_plan(data), handle, device, build)
+        self._adopt(*read_graph_and_plan(data), handle, device, build, stored_plan_only)
 
     def deserialize_plan(self, data: bytes, handle: Handle) -> None:
         self._adopt(*read_plan(data), handle, None, True)
 
     def _adopt(
-        self, graph: OpGraph, stored: StoredPlan | None, handle: Handle | None, device: Device | None, build: bool
+        self,
+        graph: OpGraph,
+        stored: StoredPlan | None,
+        handle: Handle | None,
+        device: Device | None,
+        build: bool,
+        stored_plan_only: bool = False,
     ) -> None:
         fresh = Program(GraphModel(*(getattr(graph, item.name) for item in fields(GraphModel))), self._first_uid)
         if handle is not None:
@@ -164,6 +175,8 @@ class Program:
             entry = stored and restored(stored, fresh.graph, fresh.device, handle.engines)
             if entry:
                 fresh.plans, fresh.active = [entry], entry.built
+            elif stored_plan_only:
+                raise unsupported(f"the data holds no compiled plan for {fresh.device}")
             elif stored or build:
                 if stored:
                     fresh.filter.barred_numerics = {n for n in RISKY_NUMERICS if n not in stored.numerical_notes}

@@ -1,0 +1,160 @@
+"""Every known divergence from cuDNN and from hipDNN. `scan` and the porting guide's table are both made from this."""
+
+from typing import NamedTuple
+
+from .scanning.findings import Kind
+
+
+class Divergence(NamedTuple):
+    source: str
+    """What we diverge from."""
+    subject: str
+    difference: str
+    advice: str
+    patterns: str = ""
+    """What `scan` reports: globs over `cudnn.name`, `graph.method`, `graph.method(keyword)`, `tensor.method`."""
+    kind: Kind = Kind.DIFFERS
+
+
+def _absent(source: str, subject: str, difference: str, advice: str, patterns: str) -> Divergence:
+    return Divergence(source, subject, difference, advice, patterns, Kind.UNSUPPORTED)
+
+
+KERNEL_PACKAGES = _absent(
+    "cuDNN",
+    "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `sdpa`, `frost`, `fla`, `engines`, `torch`, most of `ops`",
+    "Absent: NVIDIA's stand-alone kernels are not part of the graph API.",
+    "Declare the computation as a graph, or keep the call behind `hasattr`.",
+    "cudnn.sdpa cudnn.frost cudnn.fla cudnn.engines cudnn.torch cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
+)
+
+DIVERGENCES = (
+    KERNEL_PACKAGES,
+    _absent(
+        "cuDNN 1.35",
+        "Linear attention: `gdn`, `gdn2`, `gdp`, `kda`, `mamba2`, and their `_bwd` and `_summary` forms",
+        "Absent: linear attention has no op here.",
+        "Use a Triton library such as flash-linear-attention.",
+        "graph.gdn graph.gdn2 graph.gdp graph.kda graph.mamba2 graph.gdn_* graph.gdn2_* graph.gdp_* graph.kda_* "
+        "graph.mamba2_*",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "`custom_reduction`, `reduction_modifiers`",
+        "Absent: a reduction cannot have its own combining function.",
+        "Use `reduction`, with pointwise ops before and after it.",
+        "graph.custom_reduction cudnn.custom_reduction_identity cudnn.reduction_modifiers",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "`data_type.UINT32`, `data_type.FP8_E5M3`",
+        "Absent: no engine stores this type.",
+        "Use INT32 or INT64; for block scales, FP8_E4M3 or FP8_E8M0.",
+        "cudnn.data_type.UINT32 cudnn.data_type.FP8_E5M3",
+    ),
+    _absent(
+        "cuDNN",
+        "Private names: `_pybind_module`, `_compiled_module`, `graph._execute*`",
+        "Absent: there is no compiled binding.",
+        "Use the public names. `execute` takes raw addresses too.",
+        "cudnn._pybind_module cudnn._compiled_module graph._execute* graph._lowered_graph graph._make_tensor "
+        "graph._get_variant_pack_uids_sorted graph._prepare_variant_pack_template",
+    ),
+    Divergence(
+        "cuDNN",
+        "Vectorised layouts: `INT8x4`, `UINT8x4`, `INT8x32`, `F16x16`, a vector count above 1",
+        "A tensor in a vectorised layout is refused when the graph is built.",
+        "Declare plain INT8, UINT8 or HALF data, with any strides.",
+        "cudnn.data_type.*INT8x* cudnn.tensor_reordering.INT8x32 cudnn.tensor_reordering.F16x16 "
+        "tensor.set_vector_count_and_dimension",
+    ),
+    Divergence(
+        "cuDNN",
+        "Checks of the compute capability",
+        "On ROCm this is the gfx number (9.4 on an MI300X, 11.0 on an RX 7900), which says nothing about support.",
+        "Build the graph and catch `cudnnGraphNotSupportedError`.",
+        "torch.cuda.get_device_capability torch.cuda.get_device_properties().m??or "
+        "cupy.cuda.Device().compute_capability",
+        Kind.GUARD,
+    ),
+    Divergence(
+        "cuDNN",
+        "`torch.version.cuda`, `torch.backends.cudnn.version()`",
+        "On ROCm, torch gives no CUDA version, and MIOpen's in place of cuDNN's.",
+        "Test `cudnn.backend_version()`.",
+        "torch.version.cuda torch.backends.cudnn.version",
+        Kind.GUARD,
+    ),
+    Divergence(
+        "cuDNN",
+        "`serialize`, `deserialize`",
+        "The bytes are hipDNN's format with our kernels: NVIDIA's library cannot read them, nor we its bytes.",
+        "Make stored graphs anew. Load only data that you trust as code.",
+        "graph.serialize graph.deserialize",
+    ),
+    Divergence(
+        "cuDNN",
+        "Engine ids, plan names and knobs",
+        "Engines and plans are our own. The one knob is KERNEL_CFG, and unknown engine names bar nothing.",
+        "Ask the graph for them, and drop tuning results that were saved from cuDNN.",
+        "graph.deselect_engines graph.create_execution_plan",
+    ),
+    Divergence(
+        "cuDNN",
+        "`heur_mode`",
+        "Every mode gives the same list of plans.",
+        "Nothing. To choose by time, loop over the plans or run `cudnn-compat tune`.",
+    ),
+    Divergence(
+        "cuDNN",
+        "`sm_count`",
+        "Plans are sized for that many compute units, but kernels are not kept off the others.",
+        "To reserve compute units, use a stream with a CU mask.",
+        "cudnn.pygraph(sm_count)",
+    ),
+    Divergence(
+        "cuDNN",
+        "`Handle`, `DeviceInfo`",
+        "A handle is an int, but not a `cudnnHandle_t`. Its `device` has `arch`, and no compute capability.",
+        "Get handles from `create_handle()`, and pass none to C code.",
+        "cudnn.DeviceInfo",
+    ),
+    Divergence(
+        "cuDNN",
+        "Buffers",
+        "An array that is too small, read-only as an output, or on the wrong device is refused; cuDNN does not look.",
+        "Fix the buffer. A raw address is not checked.",
+    ),
+    Divergence(
+        "cuDNN 1.23",
+        "`execute(override_shapes=...)`, `build()` with no modes",
+        "As in 1.35: the overrides are honoured, not dropped, and `build()` builds a plan too.",
+        "Nothing.",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "Uids, unset types, building",
+        "As in 1.23: automatic uids are given by `build_operation_graph`, the compute type does not default to the io "
+        "type, ops take graph tensors only, and `execute` does not build.",
+        "Read uids after building, set `compute_data_type`, declare arrays with `tensor_like`, and call `build`.",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "`nodes`, `get_node`, `inspect`, `repr(graph)`",
+        "Ports and parameters have hipDNN's names (`x`, `w`, `y`), and the fp8 attention nodes are SDPA nodes.",
+        "Look the names up in `hipdnn_core.OPS`.",
+        "graph.nodes graph.get_node graph.inspect",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "The notes BATCH_INVARIANT, FULL_PRECISION_MATH and SUPPORTS_SDPA_STATS_STRIDE_OVERRIDE",
+        "No plan has this note, so selecting it bars them all.",
+        "Leave it out. FLOAT means float32 unless a plan has DOWN_CONVERT_INPUTS, and any stride can be overridden.",
+        "cudnn.numerical_note.BATCH_INVARIANT cudnn.numerical_note.FULL_PRECISION_MATH cudnn.behavior_note.*STATS*",
+    ),
+)
+
+
+def markdown_table() -> str:
+    rows = [("From", "What", "Here", "What to do"), ("---",) * 4, *(row[:4] for row in DIVERGENCES)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

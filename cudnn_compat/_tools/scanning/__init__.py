@@ -1,0 +1,1 @@
+"""Finds, without running it, what in a program is unsupported or behaves differently here."""

@@ -1,0 +1,187 @@
+"""Follows the names of a Python program back to `cudnn`, and judges each use.
+
+An expression is tracked as a dotted path: `cudnn.data_type.HALF`, `torch.cuda`, or `graph` for any graph object.
+"""
+
+import ast
+from collections import ChainMap, deque
+from collections.abc import Mapping
+from dataclasses import replace
+
+import cudnn_compat
+
+from . import rules
+from .findings import Finding, Kind
+from .rules import GRAPH
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_IMPORTERS = {"importlib.import_module", "pytest.importorskip", "__import__"}
+_GRAPH_CLASSES = {"cudnn.pygraph", "cudnn.Graph", "cudnn.wrapper.Graph"}
+_UNKNOWN = ""
+
+
+def scan_python(trees: Mapping[int | None, ast.Module]) -> list[Finding]:
+    """The findings of one file: of a notebook's cells by number, or of a module under None."""
+    scanner = _Scanner()
+    for scanner.cell, tree in trees.items():
+        scanner.visit(tree)
+    while scanner.functions:  # a function's body sees the names that are bound after its definition too
+        function, scanner.names, scanner.cell = scanner.functions.popleft()
+        scanner.visit_body(function)
+    if not scanner.uses_cudnn:
+        return []
+    return [
+        replace(finding, kind=Kind.DIFFERS, advice="The program probes for it, so check the path that it takes then.")
+        if finding.kind is Kind.UNSUPPORTED and finding.name in scanner.probed
+        else finding
+        for finding in scanner.findings
+    ]
+
+
+class _Scanner(ast.NodeVisitor):
+    def __init__(self) -> None:
+        self.names: ChainMap[str, str] = ChainMap({name: name for name in ("getattr", "hasattr", "__import__")})
+        self.functions: deque[tuple[_Function, ChainMap[str, str], int | None]] = deque()
+        self.cell: int | None = None
+        self.uses_cudnn = False
+        self.probed: set[str] = set()
+        self.findings: list[Finding] = []
+
+    def path_of(self, node: ast.expr | None) -> str:
+        match node:
+            case ast.Name(name):
+                return self.names.get(name, _UNKNOWN)
+            case ast.Attribute(value, name):
+                base = self.path_of(value)
+                return f"{base}.{name}" if base else self.names.get(_attribute_key(node), _UNKNOWN)
+            case ast.Call(function, arguments):
+                called = self.path_of(function)
+                match arguments:
+                    case [ast.Constant(str(module)), *_] if called in _IMPORTERS:
+                        return _module_path(module)
+                    case [owner, ast.Constant(str(name)), *_] if called == "getattr" and self.path_of(owner):
+                        return f"{self.path_of(owner)}.{name}"
+                return GRAPH if called in _GRAPH_CLASSES else called and f"{called}()"
+        return _UNKNOWN
+
+    def bind(self, target: ast.expr, path: str) -> None:
+        if isinstance(target, ast.Name):
+            self.names[target.id] = path
+        elif isinstance(target, ast.Attribute):
+            self.names.maps[-1][_attribute_key(target)] = path  # `self.graph` is set in one method and used in others
+
+    def report(self, node: ast.stmt | ast.expr | ast.keyword | ast.alias, verdict: rules.Verdict | None) -> None:
+        if verdict:
+            self.findings.append(Finding(node.lineno, *verdict, cell=self.cell))
+
+    def use(self, node: ast.stmt | ast.expr | ast.alias, path: str) -> None:
+        self.uses_cudnn |= path.partition(".")[0] == "cudnn"
+        self.report(node, rules.judge_name(path))
+
+    def visit_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            top = alias.name.partition(".")[0]
+            self._bind_import(alias.asname or top, _module_path(alias.name if alias.asname else top))
+            self.use(alias, _module_path(alias.name))
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        module = "." if node.level else _module_path(node.module or "")
+        for alias in node.names:
+            if alias.name == "*":
+                self.names.update({name: f"cudnn.{name}" for name in cudnn_compat.__all__ if module == "cudnn"})
+            else:
+                self._bind_import(alias.asname or alias.name, f"{module}.{alias.name}")
+            self.use(alias, module if alias.name == "*" else f"{module}.{alias.name}")
+
+    def _bind_import(self, name: str, path: str) -> None:
+        self.names[name] = path
+        self.names.maps[-1].setdefault(name, path)  # as after `global name`, which lazy imports use
+
+    def visit_Assign(self, node: ast.Assign | ast.AnnAssign | ast.NamedExpr) -> None:
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        if node.value is None or (isinstance(node.value, ast.Constant) and node.value.value is None):
+            return  # `cudnn = None` beside the import does not end the alias
+        self.visit(node.value)
+        path = self.path_of(node.value)
+        for target in targets:
+            self.visit(target)
+            self.bind(target, path)
+
+    visit_AnnAssign = visit_NamedExpr = visit_Assign
+
+    def visit_withitem(self, node: ast.withitem) -> None:
+        self.generic_visit(node)
+        match self.path_of(node.context_expr), node.optional_vars:
+            case "cudnn.graph()", ast.Tuple([first, *_]) | ast.List([first, *_]):
+                self.bind(first, GRAPH)
+            case path, ast.expr() as target:
+                self.bind(target, path)
+
+    def visit_FunctionDef(self, node: _Function) -> None:
+        for part in (*getattr(node, "decorator_list", ()), *node.args.defaults, *filter(None, node.args.kw_defaults)):
+            self.visit(part)
+        self.functions.append((node, self.names.new_child(), self.cell))
+
+    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+
+    def visit_body(self, function: _Function) -> None:
+        parameters = [part for part in ast.iter_child_nodes(function.args) if isinstance(part, ast.arg)]
+        self.names.update(
+            {p.arg: GRAPH if self.path_of(p.annotation) in _GRAPH_CLASSES else _UNKNOWN for p in parameters}
+        )
+        for part in [function.body] if isinstance(function, ast.Lambda) else function.body:
+            self.visit(part)
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self.use(node, self.path_of(node))
+        else:
+            self.bind(node, _UNKNOWN)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        path = self.path_of(node)
+        if not isinstance(node.ctx, ast.Load):
+            self.probed.add(path)  # the program's own attribute
+        elif path:
+            self.use(node, path)
+        inner: ast.expr = node
+        while isinstance(inner, ast.Attribute) and self.path_of(inner):
+            inner = inner.value
+        if inner is node or not isinstance(inner, ast.Name):
+            self.visit(node.value if inner is node else inner)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        called = self.path_of(node.func)
+        match node.args:
+            case [owner, ast.Constant(str(name)), *default] if called == "hasattr" or (called == "getattr" and default):
+                self.probed.add(f"{self.path_of(owner)}.{name}".replace("cudnn.pygraph.", f"{GRAPH}."))
+            case _ if called in _IMPORTERS or called == "getattr":
+                self.use(node, self.path_of(node))
+        if isinstance(node.func, ast.Attribute) and not called.startswith((f"{GRAPH}.", "cudnn.")):
+            self._visit_untracked_method(node, node.func)
+        for keyword in _given(node):
+            self.report(keyword, rules.judge_keyword(called, str(keyword.arg)))
+        self.generic_visit(node)
+
+    def _visit_untracked_method(self, call: ast.Call, method: ast.Attribute) -> None:
+        """Graphs and tensors pass through arguments and results unseen, so only the table's own names count here."""
+        receiver = getattr(method.value, "id", None) or getattr(method.value, "attr", "")
+        path = f"{GRAPH}.{method.attr}"
+        if receiver == "g" or "graph" in receiver.lower():
+            self.report(method, rules.look_up(path))
+        self.report(method, rules.look_up(f"tensor.{method.attr}"))
+        for keyword in _given(call):
+            self.report(keyword, rules.look_up(f"{path}({keyword.arg})"))
+
+
+def _given(call: ast.Call) -> list[ast.keyword]:
+    return [keyword for keyword in call.keywords if keyword.arg]
+
+
+def _module_path(module: str) -> str:
+    top, dot, rest = module.partition(".")
+    return {"cudnn_compat": "cudnn", GRAPH: "." + GRAPH}.get(top, top) + dot + rest
+
+
+def _attribute_key(node: ast.Attribute) -> str:
+    return f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else _UNKNOWN + "."
