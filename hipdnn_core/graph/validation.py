@@ -110,6 +110,8 @@ def _complete_node(graph: OpGraph, node: Node) -> None:
     for key, port in node.op.inputs.items():
         if not (port.optional or port.variadic or key in node.inputs):
             raise not_set(f"{node}: input {key} is not set")
+    ports = list(node.op.inputs)  # the faces and the wire list them in different orders, which must not reach `key`
+    node.inputs = dict(sorted(node.inputs.items(), key=lambda item: ports.index(item[0].partition(".")[0])))
     for key, attr in node.op.attrs.items():
         if attr.required and key not in node.options:
             raise not_set(f"{node}: {key} is not set")

@@ -1,7 +1,10 @@
 """A handle: a device, a stream on it, and the engines on offer."""
 
+from operator import index
+from typing import Self
+
 from ..engines.registry import load_catalog
-from ..graph.errors import ErrorCode, GraphError
+from ..graph.errors import ErrorCode, GraphError, invalid
 from ..runtime.device import Device, current_device
 from ..runtime.logs import follow_environment
 
@@ -14,6 +17,21 @@ class Handle:
         self.catalog = load_catalog()
         self.engines = self.catalog.engines
         self.is_alive = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.destroy()
+
+    def set_stream(self, stream: int | None) -> None:
+        """Queue later work on the stream at this address; 0 or None is the default stream."""
+        if not 0 <= (address := index(stream or 0)) < 2**64:
+            raise invalid(f"{stream} is not the address of a stream")
+        self.stream = address
+
+    def get_stream(self) -> int:
+        return self.stream
 
     def destroy(self) -> None:
         """Graphs that were built with the handle stay usable with another."""

@@ -1,6 +1,7 @@
 """The plans on offer for a graph, and the filters that bar some of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..engines.interface import BehaviorNote, Candidate, Engine, NumericalNote
@@ -11,6 +12,25 @@ from ..runtime.device import Device
 from ..runtime.logs import log
 from ..wire.graphs import API_VERSION, required_api_version
 from .executable import Executable
+
+
+def engine_failure(engine: Engine, error: Exception) -> GraphError:
+    """What an exception from inside an engine, which may be a third party's, is to callers."""
+    if isinstance(error, GraphError):
+        return error
+    failure = GraphError(ErrorCode.HIPDNN_BACKEND_ERROR, f"{engine.name} failed: {type(error).__name__}: {error}")
+    failure.__cause__ = error
+    return failure
+
+
+@contextmanager
+def blaming(engine: Engine) -> Iterator[None]:
+    try:
+        yield
+    except GraphError:
+        raise
+    except Exception as error:
+        raise engine_failure(engine, error) from error
 
 
 @dataclass
@@ -29,7 +49,8 @@ class PlanEntry:
 
     def build(self, graph: OpGraph, device: Device) -> Executable:
         if self.built is None:
-            plan = self.engine.build(graph, device, self.knobs)
+            with blaming(self.engine):
+                plan = self.engine.build(graph, device, self.knobs)
             log.info("built the plan %s of the graph %r on %s", self.name, graph.name, device)
             self.built = Executable(graph, self.engine, self.knobs, device, plan)
         return self.built
@@ -70,7 +91,9 @@ def candidates_of(engine: Engine, graph: OpGraph, device: Device) -> Sequence[Ca
         raise unsupported(f"it knows engine API {has}, and the graph needs {needs}")
     if not engine.serves(device):
         raise unsupported(f"{engine.name} does not work on {device}")
-    if not (candidates := engine.candidates(graph, device)):
+    with blaming(engine):
+        candidates = engine.candidates(graph, device)
+    if not candidates:
         raise unsupported("it offers no plan")
     return candidates
 

@@ -8,7 +8,7 @@ from ..engines.knobs import KnobValue
 from ..graph.errors import ErrorCode, GraphError, invalid, unsupported
 from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
-from ..graph.validation import validate
+from ..graph.validation import check_tensor, check_uids, validate
 from ..runtime.device import Device
 from ..runtime.logs import log
 from ..wire.engine_config import EngineConfig
@@ -23,7 +23,7 @@ from ..wire.files import (
 )
 from .executable import WORKSPACE_LIMIT, Executable
 from .handle import Handle
-from .plans import PlanEntry, PlanFilter, candidates_of, offered_plans
+from .plans import PlanEntry, PlanFilter, blaming, candidates_of, offered_plans
 from .storage import RISKY_NUMERICS, log_graph, restored, stored_form
 
 
@@ -51,6 +51,15 @@ class Program:
 
     def validate(self) -> None:
         validate(self.model)
+
+    def check_declared(self, tensors: Iterable[TensorAttributes]) -> None:
+        """Check the uids of tensors that the caller has made, and all else of those that no node uses."""
+        used = set(self.model.find_tensors())
+        spare = [TensorAttributes().assign(tensor) for tensor in tensors if tensor not in used]
+        check_uids([*used, *spare])
+        for tensor in spare:
+            tensor.dtype = tensor.dtype or (self.model.intermediate_type if tensor.is_virtual else self.model.io_type)
+            check_tensor(tensor)
 
     def lower(self, handle: Handle, device: Device | None = None, also: Iterable[TensorAttributes] = ()) -> None:
         """Validate, assign uids and fix the graph, for the handle's device unless another is given. Drops all plans."""
@@ -84,7 +93,8 @@ class Program:
             if known[name].is_deprecated:
                 log.warning("the knob %r of %s is deprecated", name, engine.name)
         offers = candidates_of(engine, self.graph, self.device)
-        engine.configure(self.graph, self.device, EngineConfig(engine.id, knobs).to_bytes())
+        with blaming(engine):
+            engine.configure(self.graph, self.device, EngineConfig(engine.id, knobs).to_bytes())
         alike = [offer for offer in offers if offer.knobs.items() <= knobs.items()] or offers
         notes = max(alike, key=lambda offer: len(offer.knobs)).numerical_notes
         label = "_".join(f"{name}={value}" for name, value in knobs.items())

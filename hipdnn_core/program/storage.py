@@ -12,7 +12,7 @@ from ..runtime.logs import log
 from ..wire.engine_config import EngineConfig
 from ..wire.files import StoredPlan, write_graph_json
 from .executable import Executable
-from .plans import PlanEntry
+from .plans import PlanEntry, blaming
 
 RISKY_NUMERICS = frozenset(NumericalNote) - {NumericalNote.TENSOR_CORE, NumericalNote.STRICT_NAN_PROP}
 """The notes that a rebuilt plan may have only if the stored one had them."""
@@ -24,8 +24,10 @@ def stored_form(entry: PlanEntry) -> StoredPlan | None:
     if built is None or BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION not in entry.engine.behavior_notes:
         return None
     config, notes = EngineConfig(entry.engine.id, entry.knobs), tuple(sorted(entry.candidate.numerical_notes))
-    plan, device = built.plan, _device_name(built.device)
-    return StoredPlan(config, device, entry.candidate.label, notes, plan.workspace_size, plan.payload())
+    with blaming(entry.engine):
+        payload = bytes(built.plan.payload())
+    device, size = _device_name(built.device), built.plan.workspace_size
+    return StoredPlan(config, device, entry.candidate.label, notes, size, payload)
 
 
 def restored(stored: StoredPlan, graph: OpGraph, device: Device, engines: tuple[Engine, ...]) -> PlanEntry | None:
@@ -35,7 +37,8 @@ def restored(stored: StoredPlan, graph: OpGraph, device: Device, engines: tuple[
         log.warning("the stored plan is for another engine or device (%s), so it is not used", stored.device)
         return None
     try:
-        plan = engine.load(graph, device, stored.payload)
+        with blaming(engine):
+            plan = engine.load(graph, device, stored.payload)
     except GraphError as error:
         if error.code not in (ErrorCode.GRAPH_NOT_SUPPORTED, ErrorCode.UNSUPPORTED_GRAPH_FORMAT):
             raise
