@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hipdnn_core import CausalConv1dActivation, DeviceKind, current_device, data_type_of, find_device
+from hipdnn_core import CausalConv1dActivation, data_type_of
 
 from .._python.causal_conv1d import run
+from .._python.torch_graphs import device_and_stream
 
 __all__ = ["causal_conv1d"]
 
@@ -41,13 +42,7 @@ def _launch(activation: str, **tensors: Tensor) -> None:
     x = tensors["x"]
     buffers = {port: tensor.contiguous() for port, tensor in tensors.items()}
     sizes, dtype = (*x.shape, tensors["weight"].shape[1]), data_type_of(x.dtype)
-    if x.is_cuda:
-        with torch.cuda.device(x.device):
-            device, stream = find_device("gpu"), torch.cuda.current_stream().cuda_stream
-    else:
-        device, stream = current_device(), 0
-        device = find_device("cpu") if device.kind is DeviceKind.GPU else device
-    run(device, stream, buffers, sizes, (dtype, dtype), _ACTIVATIONS[activation])
+    run(*device_and_stream(x.device), buffers, sizes, (dtype, dtype), _ACTIVATIONS[activation])
 
 
 def _allocate_y(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
