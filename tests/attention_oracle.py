@@ -90,7 +90,7 @@ def expected(declared, kept=None):
 
 
 def torch_results(declared, got):
-    """What a run should have given, by uid. `got`, the run's outputs, supplies the dropout mask and the buffer sizes."""
+    """What a run should have given, by uid. `got`, its outputs, supplies the dropout mask and the buffer sizes."""
     uids = {name: tensor.get_uid() for name, tensor in declared.outputs.items()}
     kept = got[uids["kept"]] if "kept" in uids else None
     dense, want = expected(declared, kept) | {"kept": kept}, {}

@@ -101,6 +101,8 @@ class Fp8AttentionOps(AttentionNodes):
         seq_len_kv: tensor | None = None,
         cu_seq_len_q: tensor | None = None,
         cu_seq_len_kv: tensor | None = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
     ) -> list[tensor]:
         """`sdpa` with E8M0 scales, along the head size for Q and K and along the keys for V, as [O, stats, amax]."""
         stats = wants_stats(generate_stats)
@@ -111,6 +113,7 @@ class Fp8AttentionOps(AttentionNodes):
             generate_stats=stats, sink_token=sink_token,
             padding_mask=use_padding_mask, seq_len_q=seq_len_q, seq_len_kv=seq_len_kv,
             cu_seq_len_q=cu_seq_len_q, cu_seq_len_kv=cu_seq_len_kv,
+            max_total_seq_len_q=max_total_seq_len_q, max_total_seq_len_kv=max_total_seq_len_kv,
             mma_core_mode=enums.data_type.FP8_E4M3, implementation=implementation, unfuse_fma=unfuse_fma,
             **scaling(attn_scale),
             **band(use_causal_mask, use_causal_mask_bottom_right, diagonal_alignment, *bounds),
@@ -206,6 +209,8 @@ class Fp8AttentionOps(AttentionNodes):
         name: str = "",
         sink_token: tensor | None = None,
         dSink_token: tensor | None = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
     ) -> list[tensor]:
         """The gradients of `sdpa_mxfp8`, as [dQ, dK, dV, amax_dQ, amax_dK, amax_dV].
 
@@ -219,6 +224,7 @@ class Fp8AttentionOps(AttentionNodes):
             descale_v=descale_v, descale_do=descale_dO, descale_do_t=descale_dO_T,
             sink_token=sink_token, is_deterministic_algorithm=use_deterministic_algorithm,
             padding_mask=use_padding_mask, seq_len_q=seq_len_q, seq_len_kv=seq_len_kv,
+            max_total_seq_len_q=max_total_seq_len_q, max_total_seq_len_kv=max_total_seq_len_kv,
             **scaling(attn_scale),
             **band(use_causal_mask, use_causal_mask_bottom_right, diagonal_alignment, left_bound, right_bound),
             **dropping(dropout, backward=True),

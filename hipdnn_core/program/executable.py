@@ -87,6 +87,8 @@ class Executable:
             for uid, dims, steps in zip(ints(uids), shapes, strides)
             if uid in self.graph.tensors
             for change in ((uid, "dims", ints(dims)), (uid, "strides", ints(steps)))
+            # Callers pass the strides of a ragged tensor's (tokens, heads, size) buffer; the declared ones then stand.
+            if len(change[2]) == len(dims) or not self.graph.tensors[uid].ragged_offset
         )
         return self._variant(changes) if changes else self
 
