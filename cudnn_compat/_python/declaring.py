@@ -17,6 +17,11 @@ NOT_SET = enums.data_type.NOT_SET
 FIRST_UID = 1
 
 
+def renamed(result: tensors.tensor, suffix: str) -> tensors.tensor:
+    """Give a node's result NVIDIA's name for it, by which callers look it up."""
+    return result.set_name(f"{result.name.rpartition('::')[0]}::{suffix}")
+
+
 class Declaring:
     _program: Program
     _declared: list[tensors.tensor]

@@ -1,6 +1,6 @@
 """The mixture-of-experts methods of `pygraph`."""
 
-from .declaring import Declaring, TypeLike
+from .declaring import Declaring, TypeLike, renamed
 from .enums import data_type, moe_grouped_matmul_mode
 from .tensors import tensor
 
@@ -25,7 +25,7 @@ class MoeOps(Declaring):
         `token_index[r]`; SCATTER writes it to `token_index[r] * top_k + token_ks[r]`; COMBINE then sums each token's
         rows, weighted by `top_k_scores` (1, tokens, top_k).
         """
-        return self._add(
+        outputs = self._add(
             "moe_grouped_matmul",
             name,
             compute_data_type,
@@ -37,7 +37,8 @@ class MoeOps(Declaring):
             top_k_scores=top_k_scores,
             mode=mode,
             top_k=top_k,
-        )["output"]
+        )
+        return renamed(outputs["output"], "Output")
 
     def moe_grouped_matmul_bwd(
         self,
@@ -48,11 +49,12 @@ class MoeOps(Declaring):
         name: str = "",
     ) -> tensor:
         """The gradient (E, K, N) of the weights, from `doutput` (1, M, N) and `token` (1, M, K)."""
-        return self._add(
+        outputs = self._add(
             "moe_grouped_matmul_bwd",
             name,
             compute_data_type,
             doutput=doutput,
             token=token,
             first_token_offset=first_token_offset,
-        )["dweight"]
+        )
+        return renamed(outputs["dweight"], "DWeight")

@@ -5,7 +5,7 @@ from typing import Any
 
 from hipdnn_core import OPS
 
-from .declaring import NOT_SET, Declaring, TypeLike
+from .declaring import NOT_SET, Declaring, TypeLike, renamed
 from .enums import norm_forward_phase as Phase
 from .tensors import tensor
 
@@ -29,7 +29,7 @@ class NormOps(Declaring):
         made = self._add(op, name, compute_type, wanted, **arguments)
         for port, result in made.items():
             if suffix := _NVIDIA_NAMES.get(port) or _NVIDIA_NAMES.get(f"{op}.{port}"):
-                result.name = f"{result.name.rpartition('::')[0]}::{suffix}"
+                renamed(result, suffix)
         return [made.get(port) for port in OPS[op].outputs]
 
     def _forward(self, op: str, name: str, compute_type: TypeLike, phase: Phase, **arguments: Any) -> Results:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .declaring import NOT_SET, Declaring, TypeLike
+from .declaring import NOT_SET, Declaring, TypeLike, renamed
 from .tensors import tensor
 
 
@@ -46,4 +46,4 @@ class QuantizationOps(Declaring):
             axis=axis,
             transpose=transpose,
         )
-        return [outputs["y"], outputs["scale"]]
+        return [outputs["y"], renamed(outputs["scale"], "scale")]

@@ -1,6 +1,6 @@
 """The rotary-embedding methods of `pygraph`."""
 
-from .declaring import NOT_SET, Declaring, TypeLike
+from .declaring import NOT_SET, Declaring, TypeLike, renamed
 from .tensors import tensor
 
 
@@ -19,7 +19,7 @@ class RopeOps(Declaring):
         `freqs` is (S or more, 1, 1, rope_dim); the first half of a row holds its position's angles.
         """
         options = {"output_scale": output_scale, "rope_dim": rope_dim, "position_table": True}
-        return self._add("rope", name, compute_data_type, (), x=input, freqs=freqs, **options)["y"]
+        return renamed(self._add("rope", name, compute_data_type, (), x=input, freqs=freqs, **options)["y"], "OUTPUT")
 
     def rope_backward(
         self,
