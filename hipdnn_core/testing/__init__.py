@@ -1,7 +1,29 @@
 """Run a graph on guarded buffers and check the results. For plugin authors, `verify` and our own tests."""
 
 from ..runtime.driver import describe_driver
+from .bundle import GraphTensorBundle
 from .comparison import Mismatch, assert_close
-from .execution import build_for, run_guarded, run_plan
+from .execution import build_for, build_reference, run_guarded, run_plan
+from .harness import CpuReferenceGraphExecutor, GraphVerificationHarness
+from .inputs import global_test_seed, seeded_inputs
+from .validators import AllCloseValidator, RmsValidator
+from .verification import verify_graph, verify_plan
 
-__all__ = ["Mismatch", "assert_close", "build_for", "describe_driver", "run_guarded", "run_plan"]
+__all__ = [
+    "AllCloseValidator",
+    "CpuReferenceGraphExecutor",
+    "GraphTensorBundle",
+    "GraphVerificationHarness",
+    "Mismatch",
+    "RmsValidator",
+    "assert_close",
+    "build_for",
+    "build_reference",
+    "describe_driver",
+    "global_test_seed",
+    "run_guarded",
+    "run_plan",
+    "seeded_inputs",
+    "verify_graph",
+    "verify_plan",
+]

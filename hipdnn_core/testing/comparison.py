@@ -38,5 +38,6 @@ def assert_close(got: np.ndarray, want: np.ndarray, precision: DataType, what: o
     if wrong.any():
         first = tuple(map(int, np.argwhere(wrong)[0]))
         raise Mismatch(
-            f"{what} is wrong in {wrong.sum()} of {wrong.size} elements; at {first} it is {got[first]}, not {want[first]}"
+            f"{what} is wrong in {wrong.sum()} of {wrong.size} elements; "
+            f"at {first} it is {got[first]}, not {want[first]}"
         )

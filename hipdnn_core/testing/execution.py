@@ -5,45 +5,20 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ..engines.knobs import KnobValue
-from ..graph.layout import reach
+from ..engines.reference.engine import ReferenceEngine
 from ..graph.model import OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from ..program.executable import Executable
 from ..program.handle import Handle
+from ..program.plans import offered_plans
 from ..program.program import Program
-from ..runtime import driver, host_memory
-from ..runtime.device import Device, DeviceKind
+from ..runtime.device import CPU, Device, DeviceKind
 from .comparison import Mismatch
-
-POISON = 0xFF
-"""A NaN in the floating-point types."""
-_MARGIN = 256
+from .memory import POISON, Arena, TensorArena
 
 Launcher = Callable[[dict[int, int], int], None]
 """Takes addresses by uid, and the workspace's address."""
-
-
-class _Arena:
-    """One tensor's memory, on the host and, for a GPU, there too."""
-
-    def __init__(self, before: int, size: int, skew: int) -> None:
-        memory = np.full(before + size + skew + 4 * _MARGIN, POISON, np.uint8)
-        self.memory = memory[-memory.ctypes.data % _MARGIN :]
-        self.start = -(-before // _MARGIN) * _MARGIN + _MARGIN + skew
-        self.host_address = self.memory.ctypes.data + self.start
-        self._ordinal = -1
-
-    def place(self, ordinal: int) -> int:
-        self._ordinal = ordinal
-        if ordinal < 0:
-            return self.host_address
-        self._on_device = driver.upload(ordinal, self.memory)
-        return int(self._on_device.ptr) + self.start
-
-    def fetch(self) -> None:
-        if self._ordinal >= 0:
-            driver.download(self._ordinal, self._on_device.ptr, self.memory)
 
 
 def run_guarded(
@@ -53,27 +28,23 @@ def run_guarded(
     workspace_size: int,
     launch: Launcher,
     skew: int = 0,
+    poison: int = POISON,
 ) -> dict[int, np.ndarray]:
     """Lay out `inputs` (by uid), launch, and return the outputs. Raises Mismatch for a write anywhere else.
 
-    A ragged tensor is given and returned flat, as it lies in memory; what was not written of it stays poison.
-    Each buffer starts `skew` elements past an aligned address.
+    A ragged tensor is given and returned flat, as it lies in memory. What was not written of an output is bytes of
+    `poison`. Each buffer starts `skew` elements past an aligned address.
     """
     ordinal = device.ordinal if device.kind is DeviceKind.GPU else -1
-    arenas: dict[TensorAttributes, _Arena] = {}
-    for tensor in (*(graph.tensors[uid] for uid in inputs if uid in graph.tensors), *graph.outputs):
-        values = inputs.get(tensor.get_uid())
-        dims, strides = _layout(tensor, values)
-        width = tensor.dtype.numpy.itemsize
-        low, high = reach(dims, strides)
-        arenas[tensor] = arena = _Arena(-low * width, high * width, skew * width)
-        if values is not None:
-            typed = np.asarray(values).astype(tensor.dtype.numpy).reshape(dims)
-            host_memory.write(arena.host_address, tensor.dtype, strides, typed, tensor.bits)
+    arenas: dict[TensorAttributes, TensorArena] = {}
+    for uid in inputs.keys() & graph.tensors.keys():
+        arenas[graph.tensors[uid]] = arena = TensorArena(graph.tensors[uid], skew, length=np.size(inputs[uid]))
+        arena.write(inputs[uid])
+    arenas |= {tensor: TensorArena(tensor, skew, poison) for tensor in graph.outputs if tensor not in arenas}
     before = {tensor: arena.memory.copy() for tensor, arena in arenas.items()}
-    workspace = _Arena(0, workspace_size, skew)
-    addresses = {t.get_uid(): arena.place(-1 if t.is_scalar else ordinal) for t, arena in arenas.items()}
-    launch(addresses, workspace.place(ordinal))
+    unwritten = {tensor: arenas[tensor].read() for tensor in graph.outputs}
+    workspace = Arena(workspace_size, skew=skew)
+    launch({tensor.get_uid(): arena.place(ordinal) for tensor, arena in arenas.items()}, workspace.place(ordinal))
 
     workspace.fetch()
     workspace.memory[workspace.start : workspace.start + workspace_size] = POISON
@@ -82,15 +53,9 @@ def run_guarded(
     outputs = {}
     for tensor, arena in arenas.items():
         arena.fetch()
-        if tensor in graph.producers:
-            dims, strides = _layout(tensor, None)
-            outputs[tensor.get_uid()] = host_memory.read(
-                arena.host_address, tensor.dtype, dims, strides, tensor.bits
-            ).copy()
-            original = host_memory.read(
-                before[tensor].ctypes.data + arena.start, tensor.dtype, dims, strides, tensor.bits
-            )
-            host_memory.write(arena.host_address, tensor.dtype, strides, original, tensor.bits)
+        if tensor in unwritten:
+            outputs[tensor.get_uid()] = arena.read()
+            arena.write(unwritten[tensor])
             if tensor.dtype == DataType.BOOLEAN and (outputs[tensor.get_uid()].view(np.uint8) == POISON).any():
                 raise Mismatch(f"{tensor} was not written in full")
         if not np.array_equal(arena.memory, before[tensor]):
@@ -98,20 +63,16 @@ def run_guarded(
     return outputs
 
 
-def _layout(tensor: TensorAttributes, values: np.ndarray | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    if tensor.ragged_offset is None:
-        return tensor.dims, tensor.strides
-    longest = tensor.dims[0] * reach(tensor.dims[1:], tensor.strides[1:])[1]
-    return (max(longest, reach(tensor.dims, tensor.strides)[1]) if values is None else values.size,), (1,)
-
-
-def run_plan(executable: Executable, inputs: Mapping[int, np.ndarray], skew: int = 0) -> dict[int, np.ndarray]:
+def run_plan(
+    executable: Executable, inputs: Mapping[int, np.ndarray], skew: int = 0, poison: int = POISON
+) -> dict[int, np.ndarray]:
     """`run_guarded` for a plan of ours, on the device that it was built for."""
 
     def launch(addresses: dict[int, int], workspace: int) -> None:
         executable.run(addresses, workspace, executable.device, 0)
 
-    return run_guarded(executable.graph, inputs, executable.device, executable.plan.workspace_size, launch, skew)
+    size = executable.plan.workspace_size
+    return run_guarded(executable.graph, inputs, executable.device, size, launch, skew, poison)
 
 
 def build_for(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue] | None = None) -> Executable:
@@ -124,3 +85,8 @@ def build_for(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue] | N
         program.create_plans()
     program.build_plans()
     return program.executable()
+
+
+def build_reference(graph: OpGraph) -> Executable:
+    """The reference engine's plan, whatever plugins are loaded."""
+    return offered_plans(graph, CPU, [ReferenceEngine()])[0].build(graph, CPU)

@@ -9,6 +9,7 @@ from ...graph.model import OpGraph
 from ...ops.attention import score_nodes
 from ...ops.declaration import import_families
 from ...runtime.device import Device, DeviceKind
+from ...wire.graphs import API_VERSION
 from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep
 from ..knobs import KnobValue
 from ..support import check_nodes
@@ -42,6 +43,7 @@ class ReferencePlan(Plan):
 
 class ReferenceEngine(Engine):
     name = "REFERENCE_ENGINE"
+    api_version = API_VERSION
     behavior_notes = frozenset({BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION})
 
     def serves(self, device: Device) -> bool:

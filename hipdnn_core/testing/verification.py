@@ -1,0 +1,69 @@
+"""Checks a graph for which nobody has written inputs or tolerances, such as one from a file."""
+
+import numpy as np
+
+from ..engines.reference.engine import ReferenceEngine
+from ..graph.model import OpGraph
+from ..graph.tensor import TensorAttributes
+from ..graph.types import DataType
+from ..program.executable import Executable
+from ..runtime.device import Device
+from .comparison import TOLERANCES, Mismatch, assert_close
+from .execution import build_for, build_reference, run_plan
+from .inputs import global_test_seed, seeded_inputs
+from .memory import POISON, TensorArena
+
+
+def verify_graph(graph: OpGraph, device: Device, seed: int | None = None, skew: int = 0) -> bool:
+    """`verify_plan` for the default plan on a device."""
+    return verify_plan(build_for(graph, device), seed, skew)
+
+
+def verify_plan(executable: Executable, seed: int | None = None, skew: int = 0) -> bool:
+    """Run on seeded inputs. Raises Mismatch unless every output is written, and is close to the reference engine's.
+
+    Returns False if the plan is the reference engine's own, so that no comparison was made.
+    """
+    graph = executable.graph
+    if not graph.outputs:
+        raise Mismatch("the graph has no output to check: every result is virtual")
+    inputs = seeded_inputs(graph, global_test_seed() if seed is None else seed)
+    got = run_plan(executable, inputs, skew)
+    _check_written(executable, inputs, got)
+    if type(executable.engine) is ReferenceEngine:
+        return False
+    want, precisions = run_plan(build_reference(graph), inputs), _precisions(graph)
+    for tensor in graph.outputs:
+        assert_close(got[tensor.get_uid()], want[tensor.get_uid()], precisions[tensor], tensor)
+    return True
+
+
+def _holds(tensor: TensorAttributes, values: np.ndarray, poison: int) -> np.ndarray:
+    """Which elements have the bits of memory that is filled with this byte."""
+    filled = TensorArena(tensor, poison=poison).read()
+    return np.asarray(values.view(f"u{values.itemsize}") == filled.view(f"u{values.itemsize}"))
+
+
+def _check_written(executable: Executable, inputs: dict[int, np.ndarray], got: dict[int, np.ndarray]) -> None:
+    """Poison can be a true result, such as -1, so an element that holds it gets a second run with other poison."""
+    suspects = {tensor: _holds(tensor, got[tensor.get_uid()], POISON) for tensor in executable.graph.outputs}
+    if any(held.any() for held in suspects.values()):
+        again = run_plan(executable, inputs, poison=0)
+        for tensor, held in suspects.items():
+            missed = held & _holds(tensor, again[tensor.get_uid()], 0)
+            if missed.any() and (tensor.ragged_offset is None or missed.all()):
+                first = tuple(map(int, np.argwhere(missed)[0]))
+                raise Mismatch(f"{missed.sum()} elements of {tensor} were not written; the first is at {first}")
+
+
+def _precisions(graph: OpGraph) -> dict[TensorAttributes, DataType]:
+    """For each result, the coarsest type to which it was rounded on its way."""
+    found: dict[TensorAttributes, DataType] = {}
+    for node in graph.nodes:
+        earlier = [found[tensor] for tensor in node.inputs.values() if tensor in found]
+        if node.op.name.startswith("sdpa"):  # the probabilities are rounded to it
+            earlier.append(node["q"].dtype)
+        for tensor in node.outputs.values():
+            types = [tensor.dtype] if tensor.dtype.is_integer else [tensor.dtype, node.compute_type, *earlier]
+            found[tensor] = max(types, key=lambda dtype: TOLERANCES.get(dtype, 0))
+    return found
