@@ -20,6 +20,11 @@ def _absent(source: str, subject: str, difference: str, advice: str, patterns: s
     return Divergence(source, subject, difference, advice, patterns, Kind.UNSUPPORTED)
 
 
+_ENGINE_KEYWORDS = (
+    *("softmax_precision", "attn_scale_prefolded", "kv_mask", "key_mask", "block_descale_k", "block_descale_v"),
+    *("block_descale_v_layout", "sf_o", "causal_exclude_own_block"),
+)
+
 KERNEL_PACKAGES = _absent(
     "cuDNN",
     "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `sdpa`, `frost`, `fla`, `engines`, `torch`, most of `ops`",
@@ -44,6 +49,21 @@ DIVERGENCES = (
         "Absent: a reduction cannot have its own combining function.",
         "Use `reduction`, with pointwise ops before and after it.",
         "graph.custom_reduction cudnn.custom_reduction_identity cudnn.reduction_modifiers",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "Attention keywords of NVIDIA's Python engines: " + ", ".join(f"`{name}`" for name in _ENGINE_KEYWORDS),
+        "Absent: only NVIDIA's Python attention engines take this keyword.",
+        "Use `bias` or `score_mod` for masks, and `block_scale_quantize` or `block_scale_dequantize` for scales.",
+        " ".join(f"graph.sdpa*({name})" for name in _ENGINE_KEYWORDS)
+        + " graph.sdpa(descale_k) graph.sdpa(descale_v) graph.sdpa_mxfp8(scale_o)",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "The keywords `out_dims` and `ctx`",
+        "Absent: this keyword serves NVIDIA's Python engines.",
+        "Call `set_dim` on the output, and give the handle to `pygraph`.",
+        "graph.*(out_dims) graph.build(ctx) graph.build_plans(ctx)",
     ),
     _absent(
         "cuDNN 1.35",

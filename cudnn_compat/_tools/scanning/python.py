@@ -67,8 +67,9 @@ class _Scanner(ast.NodeVisitor):
     def bind(self, target: ast.expr, path: str) -> None:
         if isinstance(target, ast.Name):
             self.names[target.id] = path
-        elif isinstance(target, ast.Attribute):
-            self.names.maps[-1][_attribute_key(target)] = path  # `self.graph` is set in one method and used in others
+        elif isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name):
+            # `self.graph` is set in one method for the whole class
+            self.names.maps[:2][-1][_attribute_key(target)] = path
 
     def report(self, node: ast.stmt | ast.expr | ast.keyword | ast.alias, verdict: rules.Verdict | None) -> None:
         if verdict:
@@ -95,7 +96,8 @@ class _Scanner(ast.NodeVisitor):
 
     def _bind_import(self, name: str, path: str) -> None:
         self.names[name] = path
-        self.names.maps[-1].setdefault(name, path)  # as after `global name`, which lazy imports use
+        if path.startswith("cudnn"):
+            self.names.maps[-1].setdefault(name, path)  # as after `global name`, which lazy imports use
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign | ast.NamedExpr) -> None:
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
@@ -120,9 +122,15 @@ class _Scanner(ast.NodeVisitor):
     def visit_FunctionDef(self, node: _Function) -> None:
         for part in (*getattr(node, "decorator_list", ()), *node.args.defaults, *filter(None, node.args.kw_defaults)):
             self.visit(part)
-        self.functions.append((node, self.names.new_child(), self.cell))
+        first = getattr(node, "name", "") == "__init__"
+        (self.functions.appendleft if first else self.functions.append)((node, self.names.new_child(), self.cell))
 
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        self.names = self.names.new_child()
+        self.generic_visit(node)
+        self.names = self.names.parents
 
     def visit_body(self, function: _Function) -> None:
         parameters = [part for part in ast.iter_child_nodes(function.args) if isinstance(part, ast.arg)]
@@ -184,4 +192,4 @@ def _module_path(module: str) -> str:
 
 
 def _attribute_key(node: ast.Attribute) -> str:
-    return f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else _UNKNOWN + "."
+    return f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else "?"

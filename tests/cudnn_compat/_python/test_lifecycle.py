@@ -1,0 +1,89 @@
+"""Random orders of calls. A small model says whether `execute` must work; whenever it works, it must be right."""
+
+import gc
+import random
+import tracemalloc
+from collections import Counter
+
+import pytest
+
+import cudnn_compat as cudnn
+from tests.cudnn_compat.face_graphs import built_linear, linear, workspace_of
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+CLEAN_ERRORS = ValueError, RuntimeError, cudnn.cudnnGraphNotSupportedError
+DROP_PLANS = {"build_operation_graph", "create_execution_plans", "neg"}
+MAKE_A_PLAN = {"build", "build_plans", "build_plan_at_index", "deserialize"}
+
+
+def random_call(choose, graph, stored):
+    index = choose([-1, 0, 1, 2, 3, 9])
+    calls = {
+        **dict.fromkeys(["validate", "build_operation_graph", "check_support", "build", "key", "serialize"], ()),
+        **dict.fromkeys(["get_workspace_size", "get_engine_count", "get_behavior_notes", "explain", "inspect"], ()),
+        **dict.fromkeys(["build_plan_at_index", "get_workspace_size_plan_at_index", "select_plan"], (index,)),
+        "create_execution_plans": ([cudnn.heur_mode.A],),
+        "create_execution_plan": (choose([0, 1, 2]), {cudnn.knob_type.KERNEL_CFG: index}),
+        "build_plans": (choose(list(cudnn.build_plan_policy)),),
+        "deselect_engines": ([choose(["eng0", "v0", "v1", "SPY", "REFERENCE"])],),
+        "deselect_workspace_greater_than": (choose([0, 100, 1 << 20]),),
+        "deserialize": (choose([stored, stored[: len(stored) // 2], b"junk"]),),
+        "execute": ({},),
+        "neg": (graph.find_tensor(1),),
+    }
+    return choose(list(calls.items()))
+
+
+def runs(made, handle):
+    try:
+        made.check(lambda pack: made.graph.execute(pack, workspace_of(4096), handle))
+    except RuntimeError as error:
+        assert "build it first" in str(error)
+        return False
+    return True
+
+
+def test_no_order_of_calls_breaks_a_graph(spy):
+    stored, spare, seen = built_linear().graph.serialize(as_bytes=True), cudnn.create_handle(), Counter()
+    for seed in range(60):
+        chance, handle = random.Random(seed), cudnn.create_handle()
+        made, has_plan = linear(handle=handle), False
+        for step in range(30):
+            if chance.random() < 0.01:
+                cudnn.destroy_handle(handle)
+            name, arguments = random_call(chance.choice, made.graph, stored)
+            before = repr(made.graph), made.graph.get_execution_plan_count()
+            try:
+                getattr(made.graph, name)(*arguments)
+            except CLEAN_ERRORS:
+                assert (repr(made.graph), made.graph.get_execution_plan_count()) == before, (seed, step, name)
+                seen["failed"] += 1
+            else:
+                has_plan = name in MAKE_A_PLAN or (has_plan and name not in DROP_PLANS)
+                has_plan = runs(made, spare) if name == "select_plan" else has_plan
+            assert runs(made, spare) == has_plan, (seed, step, name)
+            seen[has_plan] += 1
+    assert min(seen["failed"], seen[True], seen[False]) > 200
+
+
+@pytest.mark.parametrize("what", ["executes", "graphs"])
+def test_repeating_leaks_no_memory(what):
+    kept = built_linear()
+
+    def repeat():
+        for rows in range(1, 301):
+            if what == "graphs":
+                cudnn.destroy_handle(handle := cudnn.create_handle())
+                assert handle.stream is None
+            made = built_linear(rows=rows) if what == "graphs" else kept
+            made.check(made.graph.execute)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        warm, later = repeat(), repeat()
+    finally:
+        tracemalloc.stop()
+    assert later - warm < 300 * 32
