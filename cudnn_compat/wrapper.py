@@ -23,7 +23,7 @@ def get_default_handle(stream: Any = None) -> int:
     """This thread's handle on the current device, set to a stream: torch's current one unless another is given."""
     import torch
 
-    handles = vars(_default_handles)
+    handles: dict[Any, int] = vars(_default_handles)
     place = torch.cuda.current_device() if torch.cuda.is_available() else None
     if place not in handles:
         handles[place] = create_handle()

@@ -25,7 +25,7 @@ def install() -> None:
             "call cudnn_compat.install() before the first `import cudnn`, or use `cudnn-compat run -- COMMAND`"
         )
     if _AliasFinder not in sys.meta_path:
-        sys.meta_path.insert(0, _AliasFinder)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _AliasFinder)
     if SEARCH_PATH not in sys.path:
         sys.path.insert(0, SEARCH_PATH)
     # Importing `cudnn.graph` anew would put that module in the place of the function of the same name.

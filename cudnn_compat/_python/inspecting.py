@@ -10,10 +10,11 @@ from typing import Any, Literal, cast
 import hipdnn_core
 from hipdnn_core import OPS
 
-from . import enums, explaining, tensors
+from . import enums, explaining
 from .declaring import Declaring
 from .errors import InvalidValueError, translated
 from .tensors import face_type
+from .tensors import tensor as Tensor
 
 _TYPE_NAMES = {op: op.upper().replace("_BACKWARD", "_BWD") for op in OPS}
 NodeType = Enum("NodeType", list(_TYPE_NAMES.values()))  # type: ignore[misc]
@@ -36,8 +37,8 @@ class Node:
     name: str
     node_type: NodeType
     compute_data_type: enums.data_type
-    inputs: dict[str, tensors.tensor]
-    outputs: dict[str, tensors.tensor]
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
     params: dict[str, Any]
 
 
@@ -52,9 +53,9 @@ class Inspecting(Declaring):
         return [_described(node) for node in self._program.model.nodes]
 
     @property
-    def tensors(self) -> dict[str, tensors.tensor]:
+    def tensors(self) -> dict[str, Tensor]:
         """Every tensor by name. One whose name is empty or taken is listed as `tensor_N`."""
-        found: dict[str, tensors.tensor] = {}
+        found: dict[str, Tensor] = {}
         for place, each in enumerate(self._all_tensors()):
             name = each.name
             while not name or name in found:
@@ -62,28 +63,28 @@ class Inspecting(Declaring):
             found[name] = each
         return found
 
-    def find_tensor(self, name_or_uid: str | int) -> tensors.tensor | None:
+    def find_tensor(self, name_or_uid: str | int) -> Tensor | None:
         """The tensor with a name or uid, if there is one. A name that several share is a ValueError."""
         if isinstance(name_or_uid, str):
             return self._find_named(name_or_uid)
         return next((each for each in self._all_tensors() if each.uid == as_int(name_or_uid)), None)
 
-    def query_tensor_attributes_of_uid(self, uid: int) -> tensors.tensor:
+    def query_tensor_attributes_of_uid(self, uid: int) -> Tensor:
         """A copy of the tensor with this uid."""
         found = self.find_tensor(as_int(uid))
         if found is None:
             raise InvalidValueError(f"no tensor of the graph has uid {uid}")
-        return tensors.tensor().assign(found)
+        return Tensor().assign(found)
 
     def get_node(self, name: str) -> Node | None:
         return next((_described(node) for node in self._program.model.nodes if node.name == name), None)
 
-    def get_inputs(self) -> list[tensors.tensor]:
+    def get_inputs(self) -> list[Tensor]:
         """The tensors that are not virtual and that no node writes."""
         written = self._written()
         return [each for each in self._all_tensors() if not each.is_virtual and each not in written]
 
-    def get_outputs(self) -> list[tensors.tensor]:
+    def get_outputs(self) -> list[Tensor]:
         """The tensors that are not virtual and that a node writes."""
         written = self._written()
         return [each for each in self._all_tensors() if not each.is_virtual and each in written]
@@ -124,6 +125,6 @@ class Inspecting(Declaring):
 
 
 def _described(node: hipdnn_core.Node) -> Node:
-    inputs, outputs = (cast(dict[str, tensors.tensor], dict(ports)) for ports in (node.inputs, node.outputs))
+    inputs, outputs = (cast(dict[str, Tensor], dict(ports)) for ports in (node.inputs, node.outputs))
     kind = NodeType[_TYPE_NAMES[node.op.name]]
     return Node(node.name, kind, face_type(node.compute_type), inputs, outputs, dict(node.options))

@@ -74,7 +74,7 @@ class pygraph(
             raise ValueError(f"sm_count is {sm_count}; it must be positive, or 0 for the whole device")
         if not (device_property is None or isinstance(device_property, device_properties)):
             raise TypeError(f"device_property must come from create_device_properties, not be {device_property!r}")
-        self._described = device_property and device_property._device
+        self._described = device_property._device if device_property else None
         self._retention = cuda_graph_retention or enums.cuda_graph_retention.PER_GRAPH
         self.is_cuda_graph_replay_expected = is_cuda_graph_replay_expected
 

@@ -23,15 +23,13 @@ class Storing(Building):
         data = self._program.serialize()
         return data if as_bytes else list(data)
 
-    @overload
-    def deserialize(self, pyobj: Stored, /, enforce_precompiled: bool = False, run_warmup: bool = True) -> None: ...
-    @overload
-    def deserialize(
-        self, handle_: int | None, pyobj: Stored, enforce_precompiled: bool = False, run_warmup: bool = True
-    ) -> None: ...
     @translated
     def deserialize(
-        self, handle_: Any = None, pyobj: Any = None, enforce_precompiled: bool = False, run_warmup: bool = True
+        self,
+        handle_: int | Stored | None = None,
+        pyobj: Any = None,
+        enforce_precompiled: bool = False,
+        run_warmup: bool = True,
     ) -> None:
         """Become a stored graph, ready to execute. The handle may be left out.
 

@@ -90,5 +90,5 @@ class tensor(TensorAttributes):
     def data_type(self, data_type: Any) -> None:
         self.set_data_type(data_type)
 
-    is_pass_by_value = property(TensorAttributes.get_is_pass_by_value, TensorAttributes.set_is_pass_by_value)  # type: ignore[arg-type]
-    reordering_type = property(get_reordering_type, TensorAttributes.set_reordering_type)  # type: ignore[arg-type]
+    is_pass_by_value = property(TensorAttributes.get_is_pass_by_value, TensorAttributes.set_is_pass_by_value)
+    reordering_type = property(get_reordering_type, TensorAttributes.set_reordering_type)

@@ -1,8 +1,11 @@
 """Element types."""
 
+import importlib
+import re
 from enum import IntEnum
+from functools import cache
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -38,12 +41,18 @@ class DataType(IntEnum):
     @property
     def numpy(self) -> np.dtype:
         """The NumPy type of one element. Types narrower than a byte take a whole byte there."""
-        return NUMPY_TYPES[self]
+        return _numpy_type(NUMPY_TYPES[self])
 
     @property
     def bits(self) -> int:
         """The width of one element in a buffer."""
-        return 4 if self in (DataType.FP4_E2M1, DataType.INT4) else 8 * NUMPY_TYPES[self].itemsize
+        return _BITS[self]
+
+    @property
+    def limits(self) -> Any:
+        """The `iinfo` or `finfo` of the type, with its `min` and `max`."""
+        library = _library_of(NUMPY_TYPES[self])
+        return (library.iinfo if self.is_integer else library.finfo)(self.numpy)
 
     @property
     def is_integer(self) -> bool:
@@ -58,26 +67,37 @@ class TensorReordering(IntEnum):
     F8_128x4 = 3
 
 
-NUMPY_TYPES: dict[DataType, np.dtype] = {
-    DataType.FLOAT: np.dtype(np.float32),
-    DataType.HALF: np.dtype(np.float16),
-    DataType.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
-    DataType.DOUBLE: np.dtype(np.float64),
-    DataType.UINT8: np.dtype(np.uint8),
-    DataType.INT32: np.dtype(np.int32),
-    DataType.INT8: np.dtype(np.int8),
-    DataType.INT64: np.dtype(np.int64),
-    DataType.BOOLEAN: np.dtype(np.bool_),
-    DataType.FP8_E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
-    DataType.FP8_E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    DataType.FP8_E8M0: np.dtype(ml_dtypes.float8_e8m0fnu),
-    DataType.FP4_E2M1: np.dtype(ml_dtypes.float4_e2m1fn),
-    DataType.INT4: np.dtype(ml_dtypes.int4),
-    DataType.FP8_E4M3_FNUZ: np.dtype(ml_dtypes.float8_e4m3fnuz),
-    DataType.FP8_E5M2_FNUZ: np.dtype(ml_dtypes.float8_e5m2fnuz),
+NUMPY_TYPES: dict[DataType, str] = {
+    DataType.FLOAT: "float32",
+    DataType.HALF: "float16",
+    DataType.BFLOAT16: "bfloat16",
+    DataType.DOUBLE: "float64",
+    DataType.UINT8: "uint8",
+    DataType.INT32: "int32",
+    DataType.INT8: "int8",
+    DataType.INT64: "int64",
+    DataType.BOOLEAN: "bool",
+    DataType.FP8_E4M3: "float8_e4m3fn",
+    DataType.FP8_E5M2: "float8_e5m2",
+    DataType.FP8_E8M0: "float8_e8m0fnu",
+    DataType.FP4_E2M1: "float4_e2m1fn",
+    DataType.INT4: "int4",
+    DataType.FP8_E4M3_FNUZ: "float8_e4m3fnuz",
+    DataType.FP8_E5M2_FNUZ: "float8_e5m2fnuz",
 }
-"""The types that a tensor can have."""
+"""The types that a tensor can have, with their names in NumPy or ml_dtypes."""
 
-TYPES_BY_NUMPY_NAME = {dtype.name: data_type for data_type, dtype in NUMPY_TYPES.items()}
+TYPES_BY_NUMPY_NAME = {name: data_type for data_type, name in NUMPY_TYPES.items()}
 
+_BITS = {data_type: int([*re.findall(r"\d+", name), 8][0]) for data_type, name in NUMPY_TYPES.items()}
 _INTEGERS = frozenset({DataType.BOOLEAN, DataType.INT4, DataType.INT8, DataType.UINT8, DataType.INT32, DataType.INT64})
+
+
+def _library_of(name: str) -> Any:
+    """Importing ml_dtypes takes most of a second, so only programs that need its types on the host do it."""
+    return np if hasattr(np, name) else importlib.import_module("ml_dtypes")
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype:
+    return np.dtype(getattr(_library_of(name), name))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
-
 from ..graph.layout import Shape, is_packed, packed_strides, stride_order, strides_like
 from ..graph.node import Attr, Node, ints
 from ..graph.tensor import TensorAttributes
@@ -81,7 +79,7 @@ def _check_tileable(node: Node, scale: TensorAttributes, blocks: Sequence[int]) 
 
 
 def largest_value(dtype: DataType) -> float:
-    return float((ml_dtypes.iinfo if dtype.is_integer else ml_dtypes.finfo)(dtype.numpy).max)
+    return float(dtype.limits.max)
 
 
 def quantized_axis(node: Node) -> int:

@@ -34,7 +34,7 @@ _VALUE_TYPES = {
     "Int64Value": DataType.INT64,
     "BoolValue": DataType.BOOLEAN,
 }
-_VALUE_MEMBERS = {dtype.numpy: member for member, dtype in _VALUE_TYPES.items()}
+_VALUE_MEMBERS = {dtype: member for member, dtype in _VALUE_TYPES.items()}
 
 
 def required_api_version(graph: OpGraph) -> tuple[int, int, int]:
@@ -120,10 +120,11 @@ def _tensor_record(tensor: TensorAttributes) -> tuple[Record, dict[str, Any]]:
     if tensor.keeps_bytes:
         extras["keeps_bytes"] = True
     if (value := tensor.value) is not None:
-        if value.dtype in _VALUE_MEMBERS and not _is_fp8(tensor.dtype):
-            record |= {"value_type": _VALUE_MEMBERS[value.dtype], "value": {"value": value.item()}}
+        value_type = TYPES_BY_NUMPY_NAME[value.dtype.name]
+        if value_type in _VALUE_MEMBERS and not _is_fp8(tensor.dtype):
+            record |= {"value_type": _VALUE_MEMBERS[value_type], "value": {"value": value.item()}}
         else:
-            extras |= {"value_type": TYPES_BY_NUMPY_NAME[value.dtype.name].name, "value": value.item()}
+            extras |= {"value_type": value_type.name, "value": value.item()}
     return record, extras
 
 

@@ -63,6 +63,6 @@ def test_every_op_has_a_docstring_for_editors():
 def test_importing_and_asking_the_version_loads_no_framework():
     code = (
         "import sys, cudnn_compat as c; c.backend_version(); c.pygraph().tensor([1]); c.datatypes.is_torch_available();"
-        "print(sorted({'torch', 'cupy', 'triton'} & sys.modules.keys()))"
+        "print(sorted({'torch', 'cupy', 'triton', 'ml_dtypes'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -42,7 +42,7 @@ def test_the_version_is_answered_without_looking_for_a_device(monkeypatch):
 
 
 def test_the_version_reads_as_a_frontend_release():
-    assert tuple(map(int, cudnn.__version__.split("."))) >= (1, 23, 0)
+    assert [int(part) for part in cudnn.__version__.split(".")] >= [1, 23, 0]
 
 
 def test_the_two_spellings_of_the_backend_version_agree():

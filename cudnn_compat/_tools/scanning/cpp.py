@@ -66,7 +66,7 @@ def _methods(code: str) -> Iterator[tuple[int, str, str]]:
 @cache
 def _owners() -> dict[str, list[str]]:
     """The classes that have each method."""
-    owners = defaultdict(list)
+    owners: dict[str, list[str]] = defaultdict(list)
     for module in (_find("::graph"), _find("")):
         for name in dir(module):
             kind = getattr(module, name)

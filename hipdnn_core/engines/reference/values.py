@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -37,13 +36,13 @@ def round_to(values: ArrayLike, dtype: DataType) -> np.ndarray:
     if dtype == DataType.BOOLEAN:
         return np.asarray(array != 0)
     if dtype.is_integer:
-        limits = ml_dtypes.iinfo(dtype.numpy)
+        limits = dtype.limits
         if array.dtype.kind in "biu":
             return np.clip(array.astype(np.int64), limits.min, limits.max).astype(dtype.numpy)
         whole = np.clip(np.rint(np.nan_to_num(array.astype(np.float64))), limits.min, limits.max)
         return np.where(whole >= limits.max, limits.max, whole.astype(np.int64)).astype(dtype.numpy)
     if dtype.bits <= 8:
-        finite = ml_dtypes.finfo(dtype.numpy)
+        finite = dtype.limits
         array = np.clip(array.astype(np.float32), float(finite.min), float(finite.max))
     elif array.dtype.kind not in "fiub":
         array = array.astype(np.float32)  # ml_dtypes does not convert between all of its own types

@@ -70,7 +70,17 @@ def test_an_argument_of_the_wrong_kind_is_a_type_error(method, argument):
 @pytest.mark.parametrize("index", [-1, 1, 2**70])
 @pytest.mark.parametrize(
     "method",
-    ["build_plan_at_index", "select_plan", "get_plan_name_at_index", "get_behavior_notes_for_plan_at_index", "get_workspace_size_plan_at_index", "get_engine_and_knobs_at_index", "get_knobs_for_engine", "create_execution_plan", "explain"],
+    [
+        "build_plan_at_index",
+        "select_plan",
+        "get_plan_name_at_index",
+        "get_behavior_notes_for_plan_at_index",
+        "get_workspace_size_plan_at_index",
+        "get_engine_and_knobs_at_index",
+        "get_knobs_for_engine",
+        "create_execution_plan",
+        "explain",
+    ],
 )
 def test_an_index_past_either_end_is_a_clean_error(method, index):
     with pytest.raises(RuntimeError, match=str(index)):
