@@ -11,8 +11,19 @@ from fnmatch import fnmatchcase
 from typing import TypeVar
 from zlib import crc32
 
-from hipdnn_core import DataType, Device, DeviceKind, ErrorCode, GraphError, Handle, Program, find_device, find_target
-from hipdnn_core.testing import Mismatch, build_for, run_plan
+from hipdnn_core import (
+    DataType,
+    Device,
+    DeviceKind,
+    ErrorCode,
+    Executable,
+    GraphError,
+    Handle,
+    Program,
+    find_device,
+    find_target,
+)
+from hipdnn_core.testing import Mismatch, build_for, build_reference, run_plan
 
 from .cases import CASES, LAYOUTS, Builder
 from .workers import Lost, default_jobs, run_in_workers
@@ -126,20 +137,25 @@ def _attempt(trial: Trial) -> Outcome:
     if trial.place.startswith(COMPILE_ONLY):
         build_for(graph, Device(DeviceKind.GPU, find_target(trial.place.removeprefix(COMPILE_ONLY))))
         return Outcome(Status.COMPILED)
-    want, device = run_plan(build_for(graph, find_device("cpu")), case.inputs), find_device(trial.place)
+    want, device = run_plan(build_reference(graph), case.inputs), find_device(trial.place)
     if device.kind is DeviceKind.CPU:
         return Outcome(Status.RAN)
     program = Program(graph.copy()[0])
     program.lower(Handle(device))
     program.create_plans()
     program.build_plans(build_all=trial.all_plans)
-    for entry in program.plans:
-        if entry.built is not None:
-            try:
-                case.check(run_plan(entry.built, case.inputs, trial.skew), want)
-            except Mismatch as error:
-                raise Mismatch(f"{error} (plan {entry.name})") from error
+    check_plans(program, lambda plan: case.check(run_plan(plan, case.inputs, trial.skew), want))
     return Outcome(Status.MATCHED)
+
+
+def check_plans(program: Program, check: Callable[[Executable], None]) -> None:
+    """Check each built plan, and name the one that is wrong."""
+    for entry in program.plans:
+        try:
+            if entry.built is not None:
+                check(entry.built)
+        except Mismatch as error:
+            raise Mismatch(f"{error} (plan {entry.name})") from error
 
 
 def outcome_of(work: Callable[[], Outcome]) -> Outcome:

@@ -16,7 +16,7 @@ struct {
     int (*launch)(int device, void *function, unsigned *sizes, void *stream, void **arguments);
 } hooks;
 double clock_ms;  // only launches advance it
-long live_allocations, live_modules;
+long allocations, waits;
 
 static __thread int current;
 
@@ -44,7 +44,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *p, int device) {
 hipError_t hipDriverGetVersion(int *version) OK(*version = 70051831)
 hipError_t hipRuntimeGetVersion(int *version) OK(*version = 70051831)
 hipError_t hipGetLastError(void) OK()
-hipError_t hipDeviceSynchronize(void) OK()
+hipError_t hipDeviceSynchronize(void) OK(waits++)
 
 const char *hipGetErrorName(hipError_t error) {
 #define NAME(code) if (error == code) return #code;
@@ -57,9 +57,9 @@ const char *hipGetErrorString(hipError_t error) { return "reported by the stand-
 
 hipError_t hipMalloc(void **memory, size_t size) {
     if (posix_memalign(memory, 256, size)) return hipErrorOutOfMemory;
-    OK(__sync_add_and_fetch(&live_allocations, 1))
+    OK(allocations++)
 }
-hipError_t hipFree(void *memory) OK(free(memory); __sync_sub_and_fetch(&live_allocations, memory != NULL))
+hipError_t hipFree(void *memory) OK(free(memory))
 hipError_t hipMemGetInfo(size_t *left, size_t *total) OK(*left = *total = 1ul << 34)
 hipError_t hipHostMalloc(void **memory, size_t size, unsigned flags) OK(*memory = malloc(size))
 hipError_t hipHostFree(void *memory) OK(free(memory))
@@ -74,9 +74,24 @@ hipError_t hipStreamCreate(hipStream_t *stream) OK(*stream = malloc(1))
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) OK(*stream = malloc(1))
 hipError_t hipStreamCreateWithPriority(hipStream_t *stream, unsigned flags, int priority) OK(*stream = malloc(1))
 hipError_t hipStreamDestroy(hipStream_t stream) OK(free(stream))
-hipError_t hipStreamSynchronize(hipStream_t stream) OK()
+hipError_t hipStreamSynchronize(hipStream_t stream) OK(waits++)
+
+// A graph only counts its nodes, which are all child graphs.
+hipStream_t captured_stream;
+static int capturing;
+hipError_t hipGraphCreate(hipGraph_t *graph, unsigned flags) OK(*graph = calloc(1, sizeof(size_t)))
+hipError_t hipGraphDestroy(hipGraph_t graph) OK(free(graph))
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode)
+    OK(captured_stream = stream; capturing = 1)
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) OK(capturing = 0; hipGraphCreate(graph, 0))
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status)
-    OK(*status = hipStreamCaptureStatusNone)
+    OK(*status = capturing && stream == captured_stream)
+hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t *nodes, size_t *count)
+    OK(*count = *(size_t *)graph; if (nodes) *nodes = (hipGraphNode_t)graph)
+hipError_t hipGraphNodeGetType(hipGraphNode_t node, hipGraphNodeType *type) OK(*type = hipGraphNodeTypeGraph)
+hipError_t hipGraphDestroyNode(hipGraphNode_t node) OK(--*(size_t *)node)
+hipError_t hipGraphAddChildGraphNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count,
+                                     hipGraph_t child) OK(++*(size_t *)graph; *node = (hipGraphNode_t)graph)
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) OK(*event = malloc(sizeof clock_ms))
 hipError_t hipEventDestroy(hipEvent_t event) OK(free(event))
@@ -86,11 +101,9 @@ hipError_t hipEventSynchronize(hipEvent_t event) OK()
 hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t end) OK(*ms = *(double *)end - *(double *)start)
 
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
-    hipError_t error = hooks.load(current, image, (void **)module);
-    __sync_add_and_fetch(&live_modules, !error);
-    return error;
+    return hooks.load(current, image, (void **)module);
 }
-hipError_t hipModuleUnload(hipModule_t module) OK(__sync_sub_and_fetch(&live_modules, 1))
+hipError_t hipModuleUnload(hipModule_t module) OK()
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
     return hooks.function(module, name, (void **)function);
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 import cudnn_compat
 from hipdnn_core import DataType, find_device
-from hipdnn_core.testing import build_for, run_guarded, run_plan
+from hipdnn_core.testing import build_reference, run_guarded, run_plan
 
 from ..cases import CASES
 from ..trials import Outcome, Status, Trial
@@ -21,7 +21,7 @@ def attempt_on_cudnn(trial: Trial) -> Outcome:
         return Outcome(Status.NOT_TRIED, "the alias is on, so `import cudnn` does not give NVIDIA's module")
     ours = trial.declare()
     graph = ours.lowered()
-    want = run_plan(build_for(graph, find_device("cpu")), ours.inputs)
+    want = run_plan(build_reference(graph), ours.inputs)
     handle = _handle(cudnn)
     try:
         theirs = CASES[trial.row].on(trial.dtype, trial.layout, cudnn).graph
