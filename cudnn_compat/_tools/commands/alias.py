@@ -15,7 +15,7 @@ _LINE = f"import sys; {SEARCH_PATH!a} in sys.path or sys.path.insert(0, {SEARCH_
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["on", "off", "status"])
+    parser.add_argument("action", choices=["on", "off", "status"], help="turn it on or off, or say which it is")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,7 +10,7 @@ from ... import create_device_properties, pygraph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graph", type=Path, metavar="GRAPH")
+    parser.add_argument("graph", type=Path, metavar="GRAPH", help="the stored graph")
     parser.add_argument("--target", help="plan for this GPU, such as gfx942, and not for the current device")
     parser.add_argument("--plan", type=int, metavar="N", help="plan anew, and show plan N of the list, from 0")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="write a picture too")

@@ -15,7 +15,7 @@ _NAMESPACE = "cudnn_frontend"
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _QUALIFIED = re.compile(r"\b\w+(?:::\w+)*")
 _METHOD_CALL = re.compile(r"(?:\.|->)\s*(\w+)\s*\(")
-_ADVICE = "Only the graph API (`cudnn_frontend::graph`) is served: write this part with it."
+_ADVICE = "Write this part with the graph API, as `dir(fe.graph)` lists it."
 
 
 def scan_cpp(source: str) -> list[Finding]:
@@ -48,19 +48,19 @@ def _qualified_names(code: str) -> Iterator[tuple[int, str, str]]:
             paths = [f"{scope}::{match[0]}" for scope in opened if isinstance(_find(f"{scope}::{first}"), type)]
             paths += [f"::{match[0]}"] if first == "graph" and rest and "" in opened else []
         for path in paths[:1]:
-            if not isinstance(found := _find(path), ModuleType):
+            if path.endswith("::uid_t"):
+                yield match.start(), _NAMESPACE + path, "int"
+            elif not isinstance(found := _find(path), ModuleType):
                 yield match.start(), _NAMESPACE + path, "" if found is None else "fe" + _python_spelling(path)
 
 
 def _methods(code: str) -> Iterator[tuple[int, str, str]]:
+    words = set(re.findall(r"\w+", code))
     for match in _METHOD_CALL.finditer(code):
-        owners = _owners().get(_snake_case(match[1]), [])
-        if used := [owner for owner in owners if re.search(rf"\b{owner}\b", code)] or owners[:1] * (len(owners) == 1):
-            yield (
-                match.start(1),
-                f".{match[1]}()",
-                ", ".join(f"{owner}.{_snake_case(match[1])}()" for owner in used[:3]),
-            )
+        method = _snake_case(match[1])
+        if owners := _owners().get(method):
+            likely = [owner for owner in owners if owner in words] or owners
+            yield match.start(1), f".{match[1]}()", f"{likely[0] * (len(likely) == 1)}.{method}()"
 
 
 @cache
