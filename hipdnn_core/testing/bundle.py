@@ -7,7 +7,7 @@ from ..graph.tensor import TensorAttributes
 from ..native.graph import Graph
 from ..program.handle import Handle
 from .inputs import uniform
-from .memory import TensorArena
+from .memory import Arena, TensorArena
 from .validators import sentinel
 
 
@@ -66,6 +66,11 @@ class GraphTensorBundle:
     def to_device_variant_pack(self, handle: Handle) -> dict[int, int]:
         """Copies the tensors to the handle's device. Runtime scalars stay on the host."""
         return self._placed(handle.device.ordinal)
+
+    def allocate_workspace(self, handle: Handle, size: int) -> int:
+        """The address of that many poisoned bytes on the handle's device. They replace the bundle's earlier ones."""
+        self._workspace = Arena(size)
+        return self._workspace.place(handle.device.ordinal)
 
     def _placed(self, ordinal: int) -> dict[int, int]:
         for arena in self._arenas.values():

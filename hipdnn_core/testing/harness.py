@@ -16,7 +16,6 @@ from .bundle import GraphTensorBundle
 from .comparison import Mismatch
 from .execution import build_reference
 from .inputs import global_test_seed, seeded_inputs
-from .memory import Arena
 from .validators import AllCloseValidator, RmsValidator, Validator, sentinel
 
 _SMOKE_SEED = 42
@@ -84,10 +83,9 @@ class GraphVerificationHarness:
     def _execute(self, graph: Graph, bundle: GraphTensorBundle) -> None:
         size = Out()
         graph.get_workspace_size(size).raise_if_bad()
-        workspace = Arena(size.value)
-        pack = bundle.to_device_variant_pack(self.handle)
-        graph.execute(self.handle, pack, workspace.place(self.handle.device.ordinal)).raise_if_bad()
-        workspace.fetch()  # waits for the GPU, which must be done before the workspace is freed
+        pack, workspace = bundle.to_device_variant_pack(self.handle), bundle.allocate_workspace(self.handle, size.value)
+        graph.execute(self.handle, pack, workspace).raise_if_bad()
+        bundle.to_host_variant_pack()  # waits for the GPU, so that a fault there is raised here
 
 
 def _serialized(graph: Graph) -> bytes:
