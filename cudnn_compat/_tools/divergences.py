@@ -212,6 +212,61 @@ DIVERGENCES = (
         "Leave it out. FLOAT means float32 unless a plan has DOWN_CONVERT_INPUTS, and any stride can be overridden.",
         "cudnn.numerical_note.BATCH_INVARIANT cudnn.numerical_note.FULL_PRECISION_MATH cudnn.behavior_note.*STATS*",
     ),
+    Divergence(
+        "cuDNN C++",
+        "`set_sm_count`, `set_sm_version`, `set_device_properties`, `deselect_shared_mem_greater_than`",
+        "As in hipDNN, each records an error that every later step returns, and building needs a handle.",
+        "Leave the call out, or use the Python API's `sm_count` and `device_property`.",
+    ),
+    Divergence(
+        "cuDNN C++",
+        "`create_execution_plan`",
+        "As in hipDNN, it replaces the list of plans.",
+        "Build and time each plan before you create the next, or use `add_engine`.",
+    ),
+    Divergence(
+        "cuDNN C++",
+        "`Tensor_attributes(value)`, `set_as_runtime_parameter`",
+        "As in hipDNN, a plain scalar is a constant, and `set_as_runtime_parameter` drops the value.",
+        "Pass `ScalarType.RUNTIME_PARAM` for a default that the variant pack may override.",
+    ),
+    Divergence(
+        "cuDNN C++",
+        "The backend API (`*Builder`), `experimental`, `warmup`, `score_modifiers::alibi_mask`, the enums' numbers",
+        "Only the graph API is here, and its enums are numbered as hipDNN's.",
+        "Declare a graph, use `set_alibi_mask`, and convert enums by name.",
+    ),
+    Divergence(
+        "hipDNN",
+        "Graphs and calls that hipDNN refuses",
+        "Disconnected graphs, dims of 0 and a second `build_plans` work, and a barred plan gives way to the next.",
+        "Nothing.",
+    ),
+    Divergence(
+        "hipDNN",
+        "A runtime scalar with a default",
+        "An entry in the variant pack overrides the default; hipDNN ignores it.",
+        "Leave the entry out to get the default.",
+    ),
+    Divergence(
+        "hipDNN",
+        "Plugins",
+        "They are Python modules. `HIPDNN_PLUGIN_DIR` adds to our engines and is relative to the working folder.",
+        "Use `PluginLoadingMode.ABSOLUTE` to leave our engines out.",
+    ),
+    Divergence(
+        "hipDNN",
+        "`create_execution_plans`, `autotune`",
+        "An engine may offer several plans. `autotune` has a fixed number of runs and writes no file, and "
+        "`HIPDNN_HEUR_CONFIG_PATH` is not read.",
+        "Use `cudnn-compat tune` to keep the winners.",
+    ),
+    Divergence(
+        "hipDNN",
+        "GDN, KDA and `custom_op` nodes",
+        "Absent; a stored graph that has one is refused by name.",
+        "Declare the computation with other ops.",
+    ),
 )
 
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from ..graph.types import DataType
@@ -15,9 +14,7 @@ def sentinel(dtype: DataType) -> np.generic:
     """What an output holds until it is written: a quiet NaN, or the largest value of a type that has none."""
     if dtype == DataType.BOOLEAN:
         return np.True_
-    if dtype.is_integer:
-        return np.array(ml_dtypes.iinfo(dtype.numpy).max, dtype.numpy).reshape(1)[0]
-    return np.array(ml_dtypes.finfo(dtype.numpy).max if dtype.bits < 8 else math.nan, dtype.numpy).reshape(1)[0]
+    return np.array([dtype.limits.max if dtype.is_integer or dtype.bits < 8 else math.nan], dtype.numpy)[0]
 
 
 class Validator:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..graph.errors import ErrorCode, GraphError, invalid, unsupported
-from .schema import Record
+from .schema import MAX_VALUES, Record
 
 TABLE = "CustomOpAttributes"
 _PLUGIN = "cudnn_compat"
@@ -38,6 +38,8 @@ def operation_of(node: Record) -> str | None:
 def unpacking(node: Record) -> Iterator[dict[str, Any]]:
     """Gives the content. No schema has checked it, so a missing key or a wrong type in the block means damage."""
     try:
+        if node["attributes"]["data"].count(b",") > MAX_VALUES:
+            raise invalid(f"the data of node {node['name']!r} has more than {MAX_VALUES} values")
         content = json.loads(node["attributes"]["data"])
         if content["version"] != _VERSION:
             raise GraphError(

@@ -7,7 +7,7 @@ from typing import Any
 import flatbuffers
 
 from ..graph.errors import ErrorCode, GraphError, invalid
-from .schema import SCALARS, Field, Record, Type, types
+from .schema import MAX_VALUES, SCALARS, Field, Record, Type, types
 
 _OFFSET, _TO_VTABLE, _VTABLE_HEAD = SCALARS["uint"], SCALARS["int"], Struct("<HH")
 _MAX_SHARING = 4
@@ -94,7 +94,7 @@ class _Reader:
 
     def __init__(self, root: str, data: bytes) -> None:
         self._root, self._data = root, data
-        self._budget = _MAX_SHARING * len(data)
+        self._budget, self._values = _MAX_SHARING * len(data), 0
 
     def damaged(self, reason: str) -> GraphError:
         return invalid(f"these {len(self._data)} bytes are no valid {self._root} buffer: {reason}")
@@ -126,6 +126,11 @@ class _Reader:
         if self._budget < 0:
             raise self.damaged(f"its parts add up to more than {_MAX_SHARING} times its size")
 
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise invalid(f"the {self._root} buffer has more than {MAX_VALUES} values")
+
     def _unpack(self, packing: Struct, position: int) -> tuple[Any, ...]:
         self._spend(position, packing.size)
         return packing.unpack_from(self._data, position)
@@ -145,9 +150,13 @@ class _Reader:
     def _vector(self, kind: Type, position: int) -> Sequence[Any]:
         if kind.kind == "table":
             end = position + len(self._elements(position, _OFFSET.size))
+            self._count((end - position) // _OFFSET.size * kind.slots[-1])
             return [self._table(kind, self.follow(at + _OFFSET.size)) for at in range(position, end, _OFFSET.size)]
         elements = self._elements(position, kind.packing.size)
-        return elements if kind.name == "ubyte" else tuple(value for (value,) in kind.packing.iter_unpack(elements))
+        if kind.name == "ubyte":
+            return elements
+        self._count(len(elements) // kind.packing.size)
+        return tuple(value for (value,) in kind.packing.iter_unpack(elements))
 
     def _places(self, table: Type, position: int) -> list[int]:
         """Where each slot's field lies, or 0."""
@@ -169,13 +178,15 @@ class _Reader:
         return [offset and position + offset for offset in offsets] + [0] * (known - count)
 
     def _table(self, table: Type, position: int) -> Record:
-        places, record = self._places(table, position), {}
+        places = self._places(table, position)
+        record: Record = {}
         for field, slot in zip(table.fields, table.slots):
             kind, place = field.type, places[slot]
             if kind.kind == "union":
                 member = self._member(kind, places[slot - 1] and self.read(types()["ubyte"], places[slot - 1]))
                 if (member == "NONE") == bool(place):
                     raise self.damaged(f"the {field.name} of a {table.name} lacks its type or its value")
+                self._count(len(types()[member].fields) if place else 0)
                 record[f"{field.name}_type"] = member
                 record[field.name] = self.read(types()[member], self.follow(place)) if place else None
             elif not place:

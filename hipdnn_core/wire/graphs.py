@@ -9,7 +9,7 @@ from ..graph.errors import ErrorCode, GraphError, invalid
 from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import TYPES_BY_NUMPY_NAME, DataType, TensorReordering
-from ..graph.validation import MAX_NODES, check_uids, validate
+from ..graph.validation import MAX_NODES, MAX_RANK, check_uids, validate
 from . import custom
 from .nodes import add_node, node_record, our_type, wire_member
 from .schema import Record
@@ -168,6 +168,8 @@ def _apply_annex(annex: dict[str, Any], model: GraphModel, links: dict[TensorAtt
 def _tensor_from(record: Record) -> tuple[TensorAttributes, int | None]:
     """The tensor, and the uid of its ragged offset."""
     tensor = TensorAttributes().set_uid(record["uid"]).set_name(str(record["name"]))
+    if (rank := max(len(record["dims"]), len(record["strides"]))) > MAX_RANK:
+        raise invalid(f"the tensor with uid {tensor.uid} has rank {rank}; the limit is {MAX_RANK}")
     tensor.set_dim(record["dims"]).set_stride(record["strides"]).set_data_type(our_type(record["data_type"]))
     tensor.set_is_virtual(record["virtual"]).set_is_pass_by_value(record["is_runtime_pass_by_value"])
     tensor.set_alignment(record["alignment"]).set_ragged_offset_multiplier(record["ragged_offset_multiplier"])

@@ -12,10 +12,7 @@ from ..graph.node import single_precision
 from ..ops import OPS
 from . import custom
 from .nodes import UID_SUFFIX
-from .schema import Field, Record, Type, types
-
-MAX_VALUES = 5_000_000
-"""Counted before parsing, because an empty list takes 3 bytes of text and 64 of memory."""
+from .schema import MAX_VALUES, Field, Record, Type, types
 
 _GROUPS = ("inputs", "outputs", "parameters", "attributes")
 _SYNONYMS = {"FLOAT16": "HALF", "FLOAT32": "FLOAT", "MIN": "MIN_OP", "MAX": "MAX_OP", "NOT_SET": "UNSET"}
@@ -99,7 +96,7 @@ def _node_object(node: Record) -> dict[str, Any]:
 
 
 def _wrong(value: Any, where: str, wanted: str) -> GraphError:
-    shown = {dict: "an object", list: "a list"}.get(type(value)) or f"{json.dumps(value):.60}"
+    shown = "an object" if isinstance(value, dict) else "a list" if isinstance(value, list) else json.dumps(value)[:60]
     return invalid(f"in the graph's JSON, {where} is {shown}, but must be {wanted}")
 
 
@@ -145,6 +142,8 @@ def _value(kind: Type, value: Any, where: str) -> Any:
         return value
     allowed = _PYTHON_TYPES.get(kind.name, (int,))
     number = float(value) if float in allowed and value in _NON_FINITE else value
+    if allowed == (int,) and type(number) is float and number.is_integer() and abs(number) < 2**53:
+        number = int(number)
     try:
         if type(number) in allowed:
             return kind.packing.unpack(kind.packing.pack(number))[0]

@@ -15,6 +15,8 @@ SCALARS = {
 }
 
 Record = dict[str, Any]
+MAX_VALUES = 5_000_000
+"""In one file. A limit on bytes is not enough: a value can take 3 bytes there and 64 in memory."""
 
 _TYPE = re.compile(r"(enum|union|struct|table) (\w+)[^({]*(?:\((.*?)\))?\s*\{(.*?)\}", re.DOTALL)
 _FIELD = re.compile(r"(\w+): (\[?)(\w+)(?::(\d+))?\]?(?: = ([\w.]+))?(?: \((.*?)\))?;")

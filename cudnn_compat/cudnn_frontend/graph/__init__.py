@@ -1,6 +1,7 @@
 """The C++ `cudnn_frontend::graph` namespace. Where cuDNN and hipDNN agree, a class is the native one."""
 
-from ml_dtypes import bfloat16 as nv_bfloat16
+from typing import Any
+
 from numpy import float16 as half
 
 from hipdnn_core import AdaLayernormAttributes as AdaLayernorm_attributes
@@ -17,6 +18,7 @@ from hipdnn_core import CausalConv1dBackwardAttributes as Causal_conv1d_backward
 from hipdnn_core import ConvolutionDgradAttributes as Conv_dgrad_attributes
 from hipdnn_core import ConvolutionFpropAttributes as Conv_fprop_attributes
 from hipdnn_core import ConvolutionWgradAttributes as Conv_wgrad_attributes
+from hipdnn_core import DataType, ScalarType, TensorAttributes
 from hipdnn_core import DbnWeightAttributes as DBN_weight_attributes
 from hipdnn_core import GenstatsAttributes as Genstats_attributes
 from hipdnn_core import InstancenormAttributes as Instancenorm_attributes
@@ -31,7 +33,6 @@ from hipdnn_core import ReductionAttributes as Reduction_attributes
 from hipdnn_core import ResampleBwdAttributes as Resample_backward_attributes
 from hipdnn_core import RMSNormAttributes as Rmsnorm_attributes
 from hipdnn_core import RngAttributes as Rng_attributes
-from hipdnn_core import ScalarType, TensorAttributes
 from hipdnn_core import SoftmaxAttributes as Softmax_attributes
 from hipdnn_core import TensorAttributes as Tensor_attributes
 
@@ -99,3 +100,9 @@ __all__ = [
     "half",
     "nv_bfloat16",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nv_bfloat16":  # its package is slow to import
+        return DataType.BFLOAT16.numpy.type
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

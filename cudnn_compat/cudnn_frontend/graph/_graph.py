@@ -151,7 +151,7 @@ class Graph(Operations):
             return self._deferred
         return super().build_plans(_policy(arguments))
 
-    def build(self, *arguments: Any) -> Error:  # type: ignore[override]
+    def build(self, *arguments: Any) -> Error:
         """Takes (handle, modes, policy = HEURISTICS_CHOICE, do_multithreaded_builds = False)."""
         handle = None if not arguments or isinstance(arguments[0], Sequence) else arguments[0]
         return super().build(handle, (), _policy(arguments))  # type: ignore[arg-type]
@@ -275,7 +275,7 @@ class Graph(Operations):
     # Running
 
     @returns_error
-    def execute(self, handle: Any, variant_pack: Any, *arguments: Any) -> None:  # type: ignore[override]
+    def execute(self, handle: Any, variant_pack: Any, *arguments: Any) -> None:
         """Takes (handle, buffers by tensor or uid, workspace[, override_uids, override_shapes, override_strides]), or
         (handle, list of buffers in the order of `get_variant_pack_uids_sorted`, their count, workspace).
         """
@@ -284,7 +284,7 @@ class Graph(Operations):
         self._run(executable, handle, pack, workspace, overrides)
 
     @returns_error
-    def execute_plan_at_index(self, handle: Any, variant_pack: Any, *arguments: Any) -> None:  # type: ignore[override]
+    def execute_plan_at_index(self, handle: Any, variant_pack: Any, *arguments: Any) -> None:
         """As `execute`, with the plan's index after the workspace."""
         executable = self._with_nodes.executable(arguments[1 if isinstance(variant_pack, Mapping) else 2])
         pack, (workspace, _, *overrides) = _keyed(executable, variant_pack, arguments)

@@ -64,11 +64,13 @@ def test_a_field_of_an_op_from_a_later_hipdnn_is_not_passed_over():
     [
         (files, "MAX_GRAPH_BYTES", 100, "the limit is 100"),
         (json_form, "MAX_VALUES", 10, "more than 10 values"),
+        (flatbuffer, "MAX_VALUES", 10, "more than 10 values"),
         (graphs, "MAX_NODES", 0, "from 1 to 0"),
     ],
 )
 def test_each_limit_is_enforced(monkeypatch, module, limit, value, words):
-    text = relu_graph()[0].to_json()[0]
+    graph = relu_graph()[0]
+    data = graph.to_json()[0] if module is json_form else graph.to_binary()[0]
     monkeypatch.setattr(module, limit, value)
     with pytest.raises(GraphError, match=words):
-        read_graph(text)
+        read_graph(data)

@@ -58,7 +58,7 @@ def test_a_byte_order_mark_and_line_ends_change_nothing(encoding, newline):
 def test_the_forms_of_hipdnns_older_files_are_read():
     graph = by_hand()
     graph["compute_type"] = graph.pop("compute_data_type")
-    graph["tensors"][0]["data_type"] = "float16"
+    graph["tensors"][0] |= {"data_type": "float16", "dims": [2.0, 3.0]}
     ports = {"inputs": {"in_tensor_uid": 0}, "outputs": {"out_tensor_uid": 5}}
     graph["nodes"] = [{"type": "ReductionAttributes", "attributes": {"mode": "ADD"}, "comment": 1, **ports}]
     (node,) = read_graph(json.dumps(graph)).nodes
@@ -75,7 +75,8 @@ def test_the_forms_of_hipdnns_older_files_are_read():
         ("graph", "min_required_engine_api_version", {"major": 1, "minor": 5, "patch": 0}, "needs engine API 1.5.0"),
         ("tensors", "data_type", "flaot", r'tensors\[0\].data_type is "flaot", but must be one of unset, float'),
         ("tensors", "dims", [2, "3"], r"an element of tensors\[0\].dims"),
-        ("tensors", "dims", [2] * 17, "stride"),
+        ("tensors", "dims", [2, 3.5], "3.5"),
+        ("tensors", "dims", [2] * 17, "rank 17; the limit is 16"),
         ("tensors", "uid", 2**63, "type long"),
         ("tensors", "uid", 5, "Duplicate"),
         ("tensors", "virtual", "false", "type bool"),
