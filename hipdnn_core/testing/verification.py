@@ -32,10 +32,14 @@ def verify_plan(executable: Executable, seed: int | None = None, skew: int = 0) 
     _check_written(executable, inputs, got)
     if type(executable.engine) is ReferenceEngine:
         return False
-    want, precisions = run_plan(build_reference(graph), inputs), _precisions(graph)
+    compare_outputs(graph, got, run_plan(build_reference(graph), inputs))
+    return True
+
+
+def compare_outputs(graph: OpGraph, got: dict[int, np.ndarray], want: dict[int, np.ndarray]) -> None:
+    precisions = _precisions(graph)
     for tensor in graph.outputs:
         assert_close(got[tensor.get_uid()], want[tensor.get_uid()], precisions[tensor], tensor)
-    return True
 
 
 def _holds(tensor: TensorAttributes, values: np.ndarray, poison: int) -> np.ndarray:
