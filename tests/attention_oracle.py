@@ -48,7 +48,7 @@ def expected(declared, kept=None):
         if name in data:
             data[name] = data[name] * data.get(f"descale_{name}", 1)
     leaves = {name: data[name].requires_grad_() for name in ("q", "k", "v", "bias", "sink") if name in data}
-    q, k, v = (data[name].repeat_interleave(r.heads[0] // heads, 1) for name, heads in zip("qkv", r.heads))
+    q, k, v = (data[name].repeat_interleave(r.heads[0] // max(heads, 1), 1) for name, heads in zip("qkv", r.heads))
     product = q @ k.mT
     scores = masked_scores(declared, data, product)
     empty = scores.isneginf().all(-1, keepdim=True)

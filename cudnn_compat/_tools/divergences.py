@@ -154,6 +154,26 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
+        "Attention's lengths and masks",
+        "Lengths mask even without `use_padding_mask`, a row that sees no key gives zeros, and a BOOLEAN bias is refused.",
+        "Pass lengths only where they should mask, and hide a key with a bias of `-inf`.",
+    ),
+    Divergence(
+        "cuDNN",
+        "`sdpa_mxfp8`, `sdpa_mxfp8_backward`",
+        "The operands are dequantized to bfloat16 in the workspace, and the softmax is not quantized.",
+        "Ask for the workspace size, and expect other rounding than Blackwell's.",
+        "graph.sdpa_mxfp8 graph.sdpa_mxfp8_backward",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "Ragged or paged operands of `sdpa_mxfp8`",
+        "Absent: MXFP8 attention takes dense operands only.",
+        "Use `sdpa_fp8`, or pad to the longest sequence.",
+        "graph.sdpa_mxfp8*(paged_attention_*) graph.sdpa_mxfp8*(max_total_seq_len_*)",
+    ),
+    Divergence(
+        "cuDNN",
         "`peer_stats` of `batchnorm` and `batchnorm_backward`",
         "Statistics over two or more GPUs are refused.",
         "Use `genstats`, your own all-reduce, and `bn_finalize` of the C++ API.",
