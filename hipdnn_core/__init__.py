@@ -30,6 +30,7 @@ from .native.attributes import (
     BnFinalizeAttributes,
     CausalConv1dAttributes,
     CausalConv1dBackwardAttributes,
+    ConcatenateAttributes,
     ConvDgradAttributes,
     ConvFpropAttributes,
     ConvolutionDgradAttributes,
@@ -49,6 +50,7 @@ from .native.attributes import (
     ReductionAttributes,
     ResampleBwdAttributes,
     ResampleFwdAttributes,
+    ReshapeAttributes,
     RMSNormAttributes,
     RMSNormBackwardAttributes,
     RngAttributes,
@@ -56,7 +58,9 @@ from .native.attributes import (
     RopeBackwardAttributes,
     SdpaAttributes,
     SdpaBackwardAttributes,
+    SliceAttributes,
     SoftmaxAttributes,
+    TransposeAttributes,
 )
 from .native.graph import BuildPlanPolicy, Graph, HeuristicMode
 from .native.handles import create_handle, get_loaded_engine_plugin_paths, set_engine_plugin_paths
@@ -73,6 +77,7 @@ from .ops.pointwise import PointwiseMode
 from .ops.reduction import ReductionMode
 from .ops.resample import PaddingMode, ResampleMode
 from .ops.rng import RngDistribution
+from .ops.views import ReshapeMode
 from .program.autotune import AutotuneConfig, AutotuneResult
 from .program.executable import Executable
 from .program.handle import Handle
@@ -106,6 +111,7 @@ __all__ = [
     "CausalConv1dActivation",
     "CausalConv1dAttributes",
     "CausalConv1dBackwardAttributes",
+    "ConcatenateAttributes",
     "ConvDgradAttributes",
     "ConvFpropAttributes",
     "ConvWgradAttributes",
@@ -162,6 +168,8 @@ __all__ = [
     "ResampleBwdAttributes",
     "ResampleFwdAttributes",
     "ResampleMode",
+    "ReshapeAttributes",
+    "ReshapeMode",
     "RngAttributes",
     "RngDistribution",
     "RopeAttributes",
@@ -169,11 +177,13 @@ __all__ = [
     "ScalarType",
     "SdpaAttributes",
     "SdpaBackwardAttributes",
+    "SliceAttributes",
     "SoftmaxAttributes",
     "StringConstraint",
     "Target",
     "TensorAttributes",
     "TensorReordering",
+    "TransposeAttributes",
     "create_handle",
     "current_device",
     "data_type_of",

@@ -22,6 +22,7 @@ from hipdnn_core import PaddingMode as PaddingMode_t
 from hipdnn_core import PointwiseMode as PointwiseMode_t
 from hipdnn_core import ReductionMode as ReductionMode_t
 from hipdnn_core import ResampleMode as ResampleMode_t
+from hipdnn_core import ReshapeMode as ReshapeMode_t
 from hipdnn_core import RngDistribution as RngDistribution_t
 from hipdnn_core import TensorReordering as TensorReordering_t
 
@@ -48,6 +49,7 @@ __all__ = [
     "PointwiseMode_t",
     "ReductionMode_t",
     "ResampleMode_t",
+    "ReshapeMode_t",
     "RngDistribution_t",
     "TensorReordering_t",
     "create_handle",

@@ -281,3 +281,43 @@ class RopeBackwardAttributes(OpAttributes, op="rope_backward"):
 class RngAttributes(OpAttributes, op="rng"):
     def set_seed(self, seed: Tensor | int | None) -> Self:
         return self._set(seed=seed) if isinstance(seed, Tensor) else self._set(seed_value=seed)
+
+
+class ReshapeAttributes(OpAttributes, op="reshape"):
+    """`set_dim` and `set_stride` describe the result, as the same calls on it would."""
+
+    _dims: tuple[int, ...] = ()
+    _strides: tuple[int, ...] = ()
+
+    def set_dim(self, dim: Iterable[int]) -> Self:
+        self._dims = tuple(map(index, dim))
+        return self
+
+    def get_dim(self) -> list[int]:
+        return list(self._dims)
+
+    def set_stride(self, stride: Iterable[int]) -> Self:
+        self._strides = tuple(map(index, stride))
+        return self
+
+    def get_stride(self) -> list[int]:
+        return list(self._strides)
+
+    def _add_to(self, model: GraphModel, graph: Any, also: Iterable[str]) -> Node:
+        node = super()._add_to(model, graph, also)
+        node["y"].set_dim(node["y"].dims or self._dims).set_stride(node["y"].strides or self._strides)
+        return node
+
+
+class TransposeAttributes(OpAttributes, op="transpose"):
+    pass
+
+
+class SliceAttributes(OpAttributes, op="slice", strides="steps"):
+    def set_slices(self, slices: Sequence[tuple[int, int]]) -> Self:
+        """A start and a stop for each axis."""
+        return self._set(starts=[start for start, _ in slices], stops=[stop for _, stop in slices])
+
+
+class ConcatenateAttributes(OpAttributes, op="concatenate"):
+    pass

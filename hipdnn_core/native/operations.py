@@ -44,6 +44,11 @@ class Operations:
     reduction = operation(ops.ReductionAttributes, "in out?")
     softmax = operation(ops.SoftmaxAttributes, "p", "s")
 
+    reshape = operation(ops.ReshapeAttributes, "x")
+    transpose = operation(ops.TransposeAttributes, "x")
+    slice = operation(ops.SliceAttributes, "x")
+    concatenate = operation(ops.ConcatenateAttributes, "x")
+
     conv_fprop = operation(ops.ConvolutionFpropAttributes, "x w")
     conv_dgrad = operation(ops.ConvolutionDgradAttributes, "dy w")
     conv_wgrad = operation(ops.ConvolutionWgradAttributes, "dy x")

@@ -22,7 +22,8 @@ def declare(
     """Declare the op that is named after the decorated shape rule. Ports read `x`, `optional?` or `variadic*`."""
 
     def register(infer: Callable[[Node], None]) -> Op:
-        name, ragged, reordered = infer.__name__, frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
+        name = infer.__name__.removesuffix("_")  # which keeps a builtin's name free
+        ragged, reordered = frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
         OPS[name] = Op(
             name, _ports(inputs), _ports(outputs), attrs, infer, needs_compute_type, shaped_by_caller, ragged, reordered
         )

@@ -15,6 +15,7 @@ from hipdnn_core import BlockScaleQuantizeAttributes as Block_scale_quantize_att
 from hipdnn_core import BnFinalizeAttributes as BN_finalize_attributes
 from hipdnn_core import CausalConv1dAttributes as Causal_conv1d_attributes
 from hipdnn_core import CausalConv1dBackwardAttributes as Causal_conv1d_backward_attributes
+from hipdnn_core import ConcatenateAttributes as Concatenate_attributes
 from hipdnn_core import ConvolutionDgradAttributes as Conv_dgrad_attributes
 from hipdnn_core import ConvolutionFpropAttributes as Conv_fprop_attributes
 from hipdnn_core import ConvolutionWgradAttributes as Conv_wgrad_attributes
@@ -31,10 +32,13 @@ from hipdnn_core import MoeGroupedMatmulBwdAttributes as Moe_grouped_matmul_bwd_
 from hipdnn_core import PointwiseAttributes as Pointwise_attributes
 from hipdnn_core import ReductionAttributes as Reduction_attributes
 from hipdnn_core import ResampleBwdAttributes as Resample_backward_attributes
+from hipdnn_core import ReshapeAttributes as Reshape_attributes
 from hipdnn_core import RMSNormAttributes as Rmsnorm_attributes
 from hipdnn_core import RngAttributes as Rng_attributes
+from hipdnn_core import SliceAttributes as Slice_attributes
 from hipdnn_core import SoftmaxAttributes as Softmax_attributes
 from hipdnn_core import TensorAttributes as Tensor_attributes
+from hipdnn_core import TransposeAttributes as Transpose_attributes
 
 from . import attn
 from ._attributes import (
@@ -63,6 +67,7 @@ __all__ = [
     "Block_scale_quantize_attributes",
     "Causal_conv1d_attributes",
     "Causal_conv1d_backward_attributes",
+    "Concatenate_attributes",
     "Conv_dgrad_attributes",
     "Conv_fprop_attributes",
     "Conv_wgrad_attributes",
@@ -81,6 +86,7 @@ __all__ = [
     "Reduction_attributes",
     "Resample_attributes",
     "Resample_backward_attributes",
+    "Reshape_attributes",
     "Rmsnorm_attributes",
     "Rmsnorm_backward_attributes",
     "Rng_attributes",
@@ -93,9 +99,11 @@ __all__ = [
     "ScalarType",
     "Scaled_dot_product_flash_attention_attributes",
     "Scaled_dot_product_flash_attention_backward_attributes",
+    "Slice_attributes",
     "Softmax_attributes",
     "TensorAttributes",
     "Tensor_attributes",
+    "Transpose_attributes",
     "attn",
     "half",
     "nv_bfloat16",
