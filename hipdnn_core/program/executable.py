@@ -105,7 +105,7 @@ class Executable:
             if (  # the common case, decided without the cost of `locate`
                 type(array) is torch_tensor
                 and array is not None
-                and array.nbytes >= size > 0
+                and (array.nbytes == size if on_host else array.nbytes >= size > 0)
                 and array.get_device() == (HOST if on_host else ordinal)
                 and array.is_contiguous()
             ):
@@ -135,6 +135,8 @@ class Executable:
             raise bad_buffer(f"the variant pack has no buffer for {tensor}")
         if tensor.is_scalar and isinstance(array, float | np.generic):
             array = np.array(array).astype(tensor.dtype.numpy)
+        elif tensor.is_scalar and _is_wider_float(array, tensor.dtype):
+            array = np.array(array.item()).astype(tensor.dtype.numpy)
         buffer = _located(tensor, array, ordinal, written=tensor in self.graph.producers)
         if not buffer.address and tensor.volume and not (tensor.ragged_offset and buffer.size == 0):
             raise bad_buffer(f"the buffer for {tensor} is empty or null")
@@ -154,6 +156,14 @@ def _located(what: object, array: Any, ordinal: int, written: bool) -> Buffer:
     if not 0 <= buffer.address < 2**64:
         raise bad_buffer(f"the buffer for {what} is {buffer.address}, which is no address")
     return buffer
+
+
+def _is_wider_float(array: Any, dtype: DataType) -> bool:
+    """Callers bind a float32 epsilon that took the graph's 16-bit io type. Its value is meant, not its first bytes."""
+    if dtype.is_integer or not isinstance(array, (np.ndarray, torch_tensor_class() or ())):
+        return False
+    is_float = str(array.dtype).endswith(("float32", "float64"))
+    return is_float and array.nbytes == array.itemsize > dtype.bits // 8 and locate(array).ordinal == HOST
 
 
 def _narrowed(tensor: TensorAttributes, size: int) -> tuple[int, str, Any]:

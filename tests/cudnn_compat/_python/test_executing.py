@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import cudnn_compat as cudnn
 from tests.cudnn_compat.face_graphs import blank, built_linear, new_graph, normal
@@ -60,3 +61,14 @@ def test_tensor_scalar_needs_no_buffer_and_a_runtime_one_may_have_one(kind, give
 def test_a_gpu_graph_needs_a_gpu():
     with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="needs a GPU"):
         built_linear().graph.populate_cuda_graph(cudnn.create_handle(), {}, 0, 1)
+
+
+@pytest.mark.parametrize("given", [np.float32([0.3]), np.array(0.3), torch.full((1, 1), 0.3)], ids=str)
+def test_a_wider_float_on_the_host_gives_a_scalar_its_value(given):
+    graph = new_graph()
+    x, scalar = graph.tensor([2, 3]), graph.tensor([1, 1], data_type=cudnn.data_type.HALF, is_pass_by_value=True)
+    y = graph.mul(x, scalar).set_output(True)
+    graph.build()
+    result = blank(2, 3)
+    graph.execute({x: normal(2, 3), scalar: given, y: result})
+    assert (result == np.float16(0.3) * normal(2, 3)).all()
