@@ -1,0 +1,119 @@
+"""A run: build everything at once, then time one plan at a time. A crash or a hang costs only its own cell."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import methodcaller
+
+from hipdnn_core import Device
+
+from ..trials import Status
+from ..workers import Lost, run_in_workers
+from .building import Built, CudnnBuild, Knobs, OurBuild, OurPlan
+from .measuring import Measurement
+from .record import BANDWIDTH, Cell, Record, Row
+from .workloads import LISTED, Workload
+from .workloads.matmul import Fp8Matmul, Matmul
+from .workloads.memory import Copy
+
+CEILINGS: Sequence[Workload] = Copy(1 << 29), Matmul(8192, 8192, 8192), Fp8Matmul(8192, 8192, 8192)
+"""What PyTorch reaches on these is taken for the most that the card can do."""
+_TILE_CHOICE = "kernel_cfg"
+_PROGRESS_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: Device
+    with_cudnn: bool
+    with_torch: bool
+    tile_choices: int
+    knobs: Sequence[Knobs]
+    profile: bool
+    jobs: int
+    timeout: float
+
+
+def run_workloads(workloads: Mapping[str, Workload], settings: Settings, record: Record) -> Iterator[Row]:
+    """Add a row for each workload to the record, and yield it as soon as it is complete."""
+    ours, theirs = _build_all(workloads, settings)
+    ordinal = settings.device.ordinal
+    arithmetic = {workload.arithmetic for workload in workloads.values()}
+    ceilings = [each for each in CEILINGS if isinstance(each, Copy) or each.arithmetic in arithmetic]
+    tasks = [Measurement(workload, None, Cell("eager"), ordinal) for workload in ceilings]
+    rows = []
+    for name, workload in workloads.items():
+        eager = [Cell("eager")] * settings.with_torch
+        timed = [*((cell, None) for cell in eager), *(each for each in theirs[name] + ours[name] if each.plan)]
+        tasks += [Measurement(workload, plan, cell, ordinal, settings.profile and bool(plan)) for cell, plan in timed]
+        row = Row(
+            *(name, str(workload), workload.family, name in LISTED),
+            *(workload.flops, workload.bytes, workload.arithmetic.name),
+            *([each.cell for each in ours[name]], [each.cell for each in theirs[name]], eager),
+        )
+        rows.append((row, len(timed)))
+
+    cells = _measure_all(tasks, settings.timeout)
+    for workload, cell in zip(ceilings, cells):
+        key, amount = (workload.arithmetic.name, workload.flops) if workload.flops else (BANDWIDTH, workload.bytes)
+        if cell.device_us:
+            record.ceilings[key] = amount / cell.device_us * 1e6
+        else:
+            progress(f"the ceiling for {key} was not measured: {cell.reason}")
+    for row, count in rows:
+        for _ in range(count):
+            next(cells)
+        record.rows.append(row)
+        yield row
+
+
+def progress(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _measure_all(tasks: Sequence[Measurement], timeout: float) -> Iterator[Cell]:
+    """Fill in each task's own cell, in order, and yield it."""
+    for task, result in run_in_workers(methodcaller("run"), tasks, 1, timeout, lambda done: done.spoils_worker):
+        if isinstance(result, Lost):
+            task.cell.status, task.cell.reason = Status.FAILED, result.reason
+        else:
+            vars(task.cell).update(vars(result.cell))
+        yield task.cell
+
+
+def _build_all(
+    workloads: Mapping[str, Workload], settings: Settings
+) -> tuple[dict[str, list[Built]], dict[str, list[Built]]]:
+    """Our plans and cuDNN's, by workload."""
+    choices = [OurPlan({_TILE_CHOICE: number}) for number in range(settings.tile_choices)]
+    plans = [OurPlan(), *map(OurPlan, settings.knobs), *choices]
+    described = replace(settings.device, ordinal=-1)
+    # Plan by plan, so that a choice which repeats an earlier one is likely to find it in the cache.
+    tasks: list[OurBuild | CudnnBuild] = [
+        OurBuild(name, workload, plan, described) for plan in plans for name, workload in workloads.items()
+    ]
+    tasks += [CudnnBuild(name, workload) for name, workload in workloads.items() if settings.with_cudnn]
+    progress(f"building plans for {len(workloads)} workload(s) in {min(settings.jobs, len(tasks))} process(es)")
+    start = shown = time.monotonic()
+    results = {}
+    for task, result in run_in_workers(methodcaller("run"), tasks, settings.jobs, settings.timeout, lambda _: False):
+        label = str(task.plan) if isinstance(task, OurBuild) else ""
+        results[id(task)] = [Built(Cell(label, Status.FAILED, result.reason))] if isinstance(result, Lost) else result
+        if time.monotonic() - shown > _PROGRESS_SECONDS or len(results) == len(tasks):
+            shown = time.monotonic()
+            progress(f"{len(results)} of {len(tasks)} builds done in {shown - start:.0f} s")
+
+    ours: dict[str, list[Built]] = {name: [] for name in workloads}
+    theirs: dict[str, list[Built]] = {name: [] for name in workloads}
+    for task in tasks:
+        found = results[id(task)]
+        if isinstance(task, CudnnBuild):
+            theirs[task.name] = found
+        elif task.plan not in choices or _summary(found[0]) not in map(_summary, ours[task.name]):
+            ours[task.name] += found
+    return ours, theirs
+
+
+def _summary(built: Built) -> tuple[list[str], str]:
+    return built.cell.steps, built.cell.reason

@@ -1,0 +1,158 @@
+"""How a workload is written: once, against NVIDIA's Python API, beside its eager PyTorch form."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import cudnn_compat
+from hipdnn_core import DataType, Handle, OpGraph, find_device, packed_strides
+
+Tensors = dict[str, Any]
+"""Torch tensors by name."""
+Eager = Callable[[], Tensors]
+Dims = tuple[int, ...]
+BF16 = DataType.BFLOAT16
+
+
+class Operand(NamedTuple):
+    """The buffer behind a tensor of the graph."""
+
+    uid: int
+    dims: Dims
+    strides: Dims
+    dtype: DataType
+    spread: float = 1
+    """The standard deviation of an input's noise."""
+    value: float | None = None
+    """Of a scalar that is passed by value."""
+
+
+class Declaration:
+    """One graph on a `cudnn` module, and the buffers that it needs, by name."""
+
+    def __init__(self, cudnn: Any = cudnn_compat, handle: int | None = None) -> None:
+        self.cudnn: Any = cudnn
+        types = cudnn.data_type
+        self.graph = self.cudnn.pygraph(
+            io_data_type=types.BFLOAT16,
+            intermediate_data_type=types.FLOAT,
+            compute_data_type=types.FLOAT,
+            handle=handle,
+        )
+        self.inputs: dict[str, Operand] = {}
+        self.outputs: dict[str, Operand] = {}
+
+    @property
+    def operands(self) -> dict[str, Operand]:
+        return self.inputs | self.outputs
+
+    def input(
+        self,
+        name: str,
+        dims: Dims,
+        order: Dims | None = None,
+        dtype: DataType = BF16,
+        spread: float = 1,
+        value: float | None = None,
+    ) -> Any:
+        """A packed tensor. `order` lists its axes from the outermost in memory to the innermost."""
+        self.inputs[name] = made = Operand(self._next_uid(), dims, packed_strides(dims, order), dtype, spread, value)
+        return self.graph.tensor(
+            dim=list(dims),
+            stride=list(made.strides),
+            data_type=getattr(self.cudnn.data_type, dtype.name),
+            is_pass_by_value=value is not None,
+            name=name,
+            uid=made.uid,
+        )
+
+    def scalar(self, name: str, value: float) -> Any:
+        return self.input(name, (1, 1, 1, 1), dtype=DataType.FLOAT, value=value)
+
+    def output(
+        self,
+        name: str,
+        tensor: Any,
+        dims: Dims,
+        order: Dims | None = None,
+        dtype: DataType = BF16,
+        is_inferred: bool = False,
+    ) -> None:
+        """Mark a result. With `is_inferred`, the library is left to arrive at these dims and strides."""
+        self.outputs[name] = made = Operand(self._next_uid(), dims, packed_strides(dims, order), dtype)
+        tensor.set_output(True).set_data_type(getattr(self.cudnn.data_type, dtype.name))
+        tensor.set_uid(made.uid)
+        if not is_inferred:
+            tensor.set_dim(list(dims)).set_stride(list(made.strides))
+
+    def hold_as(self, name: str, dims: Dims) -> None:
+        """Give a ragged tensor's buffer the dims of what it really holds."""
+        side = self.inputs if name in self.inputs else self.outputs
+        side[name] = side[name]._replace(dims=dims, strides=packed_strides(dims))
+
+    def lowered(self) -> OpGraph:
+        """The core's graph, for a declaration on our own module."""
+        self.graph._program.lower(Handle(find_device("cpu")))
+        return self.graph._program.graph
+
+    def _next_uid(self) -> int:
+        return len(self.inputs) + len(self.outputs) + 1
+
+
+class Workload(ABC):
+    """Subclasses are frozen dataclasses of sizes. `str` describes the shape."""
+
+    arithmetic = BF16
+    """The type whose matrix-unit rate bounds it."""
+
+    @property
+    @abstractmethod
+    def family(self) -> str: ...
+
+    @property
+    def flops(self) -> int:
+        """The operations of its matrix products that no method can avoid."""
+        return 0
+
+    @property
+    def bytes(self) -> int:
+        """Each input read once, and each output written once."""
+        return sum(prod(each.dims) * each.dtype.numpy.itemsize for each in self.declared().operands.values())
+
+    @abstractmethod
+    def declare(self, d: Declaration) -> None: ...
+
+    @abstractmethod
+    def eager(self, t: Tensors) -> Eager:
+        """The same work in PyTorch. What happens before the returned function is called is not timed."""
+
+    @abstractmethod
+    def resized(self) -> Self:
+        """The same but for its batch, rows or sequence length."""
+
+    def complete(self, t: Tensors) -> None:  # noqa: B027
+        """Overwrite the inputs for which noise will not do."""
+
+    def expected(self, t: Tensors) -> Tensors:
+        """Every output, by PyTorch."""
+        return self.eager(t)()
+
+    def forms(self) -> Sequence[Sequence[Callable[[Declaration], None]]]:
+        """Ways to do the work on a library that may refuse the first. Each is some graphs that run in turn."""
+        return [[self.declare]]
+
+    def declared(self, cudnn: Any = cudnn_compat, handle: int | None = None) -> Declaration:
+        self.declare(declaration := Declaration(cudnn, handle))
+        return declaration
+
+
+def other_size(size: int) -> int:
+    return size * 3 // 4 or 2
+
+
+def gradients(result: Any, leaves: Tensors, incoming: Any) -> Eager:
+    """The backward pass alone."""
+    import torch
+
+    return lambda: dict(zip(leaves, torch.autograd.grad(result, list(leaves.values()), incoming, retain_graph=True)))

@@ -1,0 +1,115 @@
+"""Matrix products. B is column-major, as a linear layer's weight is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hipdnn_core import DataType
+
+from .base import Declaration, Eager, Tensors, Workload, other_size
+
+
+@dataclass(frozen=True)
+class Matmul(Workload):
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+
+    family = "matmul"
+    remark = ""
+
+    def __str__(self) -> str:
+        return f"{f'batch {self.batch}, ' * (self.batch > 1)}M {self.m}, N {self.n}, K {self.k}{self.remark}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+    def resized(self) -> Self:
+        return replace(self, m=other_size(self.m))
+
+    def declare(self, d: Declaration) -> None:
+        self._result(d, self._product(d, self._left(d), "b"))
+
+    def eager(self, t: Tensors) -> Eager:
+        a, b = t["a"].squeeze(0), t["b"].squeeze(0)
+        return lambda: {"c": a @ b}
+
+    def _left(self, d: Declaration) -> Any:
+        return d.input("a", (self.batch, self.m, self.k), dtype=self.arithmetic)
+
+    def _product(self, d: Declaration, a: Any, name: str) -> Any:
+        spread = 1 if self.arithmetic is DataType.FP8_E4M3 else self.k**-0.5
+        return d.graph.matmul(A=a, B=d.input(name, (self.batch, self.k, self.n), (0, 2, 1), self.arithmetic, spread))
+
+    def _result(self, d: Declaration, tensor: Any, name: str = "c") -> None:
+        d.output(name, tensor, (self.batch, self.m, self.n))
+
+
+class BiasGelu(Matmul):
+    remark = "; bias, GELU"
+
+    def declare(self, d: Declaration) -> None:
+        biased = d.graph.bias(input=self._product(d, self._left(d), "b"), bias=d.input("bias", (1, 1, self.n)))
+        self._result(d, d.graph.gelu_approx_tanh(input=biased))
+
+    def eager(self, t: Tensors) -> Eager:
+        from torch.nn.functional import gelu, linear
+
+        a, weight, bias = t["a"][0], t["b"][0].T, t["bias"].flatten()
+        return lambda: {"c": gelu(linear(a, weight, bias), approximate="tanh")}
+
+
+class Swiglu(Matmul):
+    remark = "; swish(A W1) * (A W2)"
+
+    @property
+    def flops(self) -> int:
+        return 2 * super().flops
+
+    def declare(self, d: Declaration) -> None:
+        a = self._left(d)
+        gate, up = self._product(d, a, "w1"), self._product(d, a, "w2")
+        self._result(d, d.graph.mul(a=up, b=d.graph.swish(input=gate)))
+
+    def forms(self) -> Sequence[Sequence[Callable[[Declaration], None]]]:
+        return [[self.declare], [self._declare_gate, self._declare_gated]]
+
+    def eager(self, t: Tensors) -> Eager:
+        from torch.nn.functional import silu
+
+        a, w1, w2 = t["a"][0], t["w1"][0], t["w2"][0]
+        return lambda: {"c": silu(a @ w1) * (a @ w2)}
+
+    def _declare_gate(self, d: Declaration) -> None:
+        self._result(d, d.graph.swish(input=self._product(d, self._left(d), "w1")), "gate")
+
+    def _declare_gated(self, d: Declaration) -> None:
+        up = self._product(d, self._left(d), "w2")
+        self._result(d, d.graph.mul(a=up, b=d.input("gate", (self.batch, self.m, self.n))))
+
+
+class Fp8Matmul(Matmul):
+    arithmetic = DataType.FP8_E4M3
+    remark = "; E4M3 with two scales"
+
+    def declare(self, d: Declaration) -> None:
+        product = self._product(d, self._left(d), "b")
+        for name in ("a_scale", "b_scale"):
+            product = d.graph.mul(a=product, b=d.input(name, (1, 1, 1), dtype=DataType.FLOAT))
+        self._result(d, product)
+
+    def complete(self, t: Tensors) -> None:
+        t["a_scale"].fill_(0.5)
+        t["b_scale"].fill_(self.k**-0.5)
+
+    def eager(self, t: Tensors) -> Eager:
+        import torch
+
+        operands = t["a"][0], t["b"][0], t["a_scale"].reshape(()), t["b_scale"].reshape(())
+        return lambda: {"c": torch._scaled_mm(*operands, out_dtype=torch.bfloat16)}
+
+    def expected(self, t: Tensors) -> Tensors:
+        """In a wider type, since PyTorch multiplies fp8 only on some cards."""
+        return {"c": (t["a"].bfloat16() @ t["b"].bfloat16()).float() * t["a_scale"] * t["b_scale"]}

@@ -1,0 +1,129 @@
+"""Time fixed workloads on this GPU: ours, NVIDIA's cuDNN where it is installed, and eager PyTorch.
+
+Each plan's results are checked against PyTorch's first. Device time is the median of 25 graph replays (3 for a plan
+slower than 20 ms), with the L2 cache flushed before each. cuDNN gets the best of its first four plans; of ours, only
+the default is scored. A score is the geometric mean of cuDNN's time over ours, each ratio capped at 1.5; that of the
+convolutions leaves out conv/stem and conv/depthwise. The table's build times are taken with the caches as they are,
+while other plans are being built. The exit status is 1 if a default plan is refused, or any of ours is wrong or fails.
+"""
+
+import argparse
+import sys
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hipdnn_core import Device, DeviceKind, ErrorCode, GraphError, current_device
+
+from ..bench import LISTED, OTHER, WORKLOADS, views
+from ..bench.building import Knobs
+from ..bench.host import host_figures
+from ..bench.record import Record
+from ..bench.running import Settings, progress, run_workloads
+from ..bench.workloads import Workload
+from ..environment import describe_machine
+from ..trials import Status, positive
+from ..workers import default_jobs
+
+_SETS = {"listed": LISTED, "other": OTHER}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-k", "--only", action="append", metavar="CASE", help="cases whose name has this text or matches this glob")
+    add("--set", choices=_SETS, help="only the workloads of the main score, or only the other shapes")
+    add("--list", action="store_true", help="print the cases and run nothing")
+    add("--no-peers", action="store_true", help="time neither cuDNN nor PyTorch")
+    add("--plans", type=positive, default=0, metavar="N", help="also time our first N tile choices")
+    add("--knobs", type=knobs, action="append", default=[], metavar="NAME=VALUE,...", help="one more plan of ours")
+    add("--kernels", action="store_true", help="also time each launch, with a profiler that inflates later host times")
+    add("--host", action="store_true", help="also time importing, declaring, and cold, warm and resized builds")
+    add("--json", type=Path, metavar="FILE", help="write the record here, after each case")
+    add("--report", type=Path, metavar="FILE", help="run nothing, and print a record from --json as Markdown")
+    add("--svg", type=Path, metavar="FILE", help="write a chart of the run, or of the record of --report")
+    add("-j", "--jobs", type=positive, default=default_jobs(), help="processes that build (%(default)s)")
+    add("--timeout", type=positive, default=120, help="seconds for building or timing one plan (%(default)s)")
+
+
+def knobs(text: str) -> Knobs:
+    settings = dict(part.split("=") for part in text.split(","))
+    return {name: int(value) if value.removeprefix("-").isdecimal() else value for name, value in settings.items()}
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.report:
+        record = Record.load(args.report)
+        sys.stdout.write(views.to_markdown(record))
+        _save(record, None, args.svg)
+        return 0
+    workloads = _select(args)
+    if args.list:
+        print("\n".join(f"{name:<24}{workload}" for name, workload in workloads.items()))
+        return 0
+    device, machine = _find_gpu(), describe_machine()
+    record = Record(machine, machine["gpus"][device.ordinal]["name"])
+    for path in filter(None, (args.json, args.svg)):
+        path.open("a").close()  # a bad path must not cost the run
+    with_cudnn = not args.no_peers and _has_cudnn(machine)
+    settings = Settings(
+        device, with_cudnn, not args.no_peers, args.plans, args.knobs, args.kernels, args.jobs, args.timeout
+    )
+    for row in run_workloads(workloads, settings, record):
+        _save(record, args.json, args.svg)
+        if len(record.rows) == 1:
+            print(views.LEGEND, views.HEADING, sep="\n")
+        print(views.row_text(record, row, with_plans=bool(args.plans or args.knobs or args.kernels)), flush=True)
+    if args.host:
+        progress("timing the host's work")
+        listed = {name: workload for name, workload in workloads.items() if name in LISTED}
+        record.host = host_figures(listed or workloads, with_cudnn, args.jobs, args.timeout)
+        _save(record, args.json, args.svg)
+    print(views.summary_text(record))
+    is_broken = any(cell.status in (Status.WRONG, Status.FAILED) for row in record.rows for cell in row.ours)
+    return int(is_broken or any(row.ours[0].status is Status.REFUSED for row in record.rows))
+
+
+def _select(args: argparse.Namespace) -> dict[str, Workload]:
+    pool, chosen = _SETS.get(args.set, WORKLOADS), set()
+    for pattern in args.only or [""]:
+        if not (found := {name for name in pool if pattern in name or fnmatchcase(name, pattern)}):
+            raise GraphError(ErrorCode.INVALID_VALUE, f"no case matches {pattern!r}; `bench --list` shows them")
+        chosen |= found
+    return {name: workload for name, workload in pool.items() if name in chosen}
+
+
+def _find_gpu() -> Device:
+    """The GPU, if this machine has all that a run needs."""
+    device, missing = current_device(), []
+    if device.kind is not DeviceKind.GPU:
+        missing.append(f"a GPU, but graphs run on {device} here (`cudnn-compat doctor` says why)")
+    if not find_spec("torch"):
+        missing.append("PyTorch for ROCm or CUDA, which makes the data and checks the results, but it is not installed")
+    elif not missing and not _torch_has_gpu():
+        missing.append("PyTorch for ROCm or CUDA, but the one that is installed sees no GPU")
+    if missing:
+        raise GraphError(ErrorCode.INVALID_VALUE, f"bench needs {'; and '.join(missing)}")
+    return device
+
+
+def _torch_has_gpu() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+def _has_cudnn(machine: dict[str, Any]) -> bool:
+    if machine.get("platform") != "CUDA":
+        return False
+    if not find_spec("cudnn"):
+        progress("nvidia-cudnn-frontend is not installed, so cuDNN is not timed and there are no scores")
+        return False
+    return True
+
+
+def _save(record: Record, json: Path | None, svg: Path | None) -> None:
+    if json:
+        json.write_text(record.to_json(), encoding="utf-8")
+    if svg:
+        svg.write_text(views.to_svg(record), encoding="utf-8")
