@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import cudnn_compat
 from hipdnn_core import ErrorCode, GraphError
 from hipdnn_core.testing import Mismatch
 
@@ -19,7 +20,7 @@ def nvidia() -> Any:
     # isort: split
     import cudnn
 
-    if cudnn.__name__ != "cudnn":
+    if cudnn is cudnn_compat:
         raise RuntimeError("the alias is on, so `import cudnn` does not give NVIDIA's module")
     return cudnn
 

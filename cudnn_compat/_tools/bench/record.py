@@ -1,7 +1,7 @@
 """What a run found, and the scores that follow from it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -123,7 +123,7 @@ class Record:
 
 
 def _cell(fields: dict[str, Any]) -> Cell:
-    return Cell(**fields | {"status": Status(fields["status"])})
+    return replace(Cell(**fields), status=Status(fields["status"]))
 
 
 def _score(rows: list[Row]) -> Score:

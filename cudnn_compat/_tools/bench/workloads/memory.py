@@ -66,7 +66,8 @@ class Norm(Workload):
     def _normalize(self, x: Any, *parameters: Any) -> Any:
         from torch.nn.functional import layer_norm, rms_norm
 
-        return (rms_norm if self.kind == "RMS" else layer_norm)(x, (self.width,), *parameters, eps=_EPSILON)
+        norm: Any = rms_norm if self.kind == "RMS" else layer_norm
+        return norm(x, (self.width,), *parameters, eps=_EPSILON)
 
     def _statistics(self, x: Any) -> Tensors:
         x = x.float()
@@ -144,8 +145,9 @@ class BatchNormRelu(Workload):
         from torch.nn.functional import batch_norm
 
         running = {name: t[f"in_{name}"].flatten().clone() for name in ("running_mean", "running_var")}
-        operands = t["x"], *running.values(), t["scale"].flatten(), t["bias"].flatten()
-        return lambda: {"y": batch_norm(*operands, True, _MOMENTUM, _EPSILON).relu_(), **running}
+        affine = {"weight": t["scale"].flatten(), "bias": t["bias"].flatten()}
+        options: dict[str, Any] = running | affine | {"training": True, "momentum": _MOMENTUM, "eps": _EPSILON}
+        return lambda: {"y": batch_norm(t["x"], **options).relu_(), **running}
 
     def expected(self, t: Tensors) -> Tensors:
         x = t["x"].float()
