@@ -1,0 +1,164 @@
+"""Generates the functions through which a kernel reads its operands and writes its results.
+
+A kernel sees a tensor as a few groups of axes, such as batch, rows and columns. It passes one coordinate for each group,
+which counts the group's elements in row-major order, and then one mask for each group (True where none is needed):
+
+    tile = A(a, batch, m[:, None], k[None, :], True, m_ok[:, None], k_ok[None, :])
+    C(c, total, batch, m[:, None], n[None, :], True, m_ok[:, None], n_ok[None, :])
+
+Coordinates are Triton scalars or tensors that broadcast together. Strides, layouts, types and fused pointwise work are
+all inside the function.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...graph.layout import Shape
+from ...graph.types import DataType
+from . import storage
+from .expressions import Apply, Expr, Iota, Load, Outlet, Result, Scalar, parts_of
+from .launch import Fused, Native, extent, size, stride
+from .memory import Indexing, View
+
+
+class Space:
+    """The groups of the axes of `dims`. An axis that is in no group is read at index 0.
+
+    With `static`, the sizes that split a coordinate are compiled in, which makes that faster. The first `uniform` groups
+    have one coordinate for a whole tile, and their code is then the same for every size and stride.
+    """
+
+    def __init__(self, dims: Sequence[int], *groups: Sequence[int], static: bool = False, uniform: int = 0) -> None:
+        self.dims: Shape = tuple(dims)
+        self.groups, self.static, self.uniform = groups, static, uniform
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(math.prod(self.dims[axis] for axis in group) for group in self.groups)
+
+    def reader(self, value: Expr, native: bool = False) -> Fused:
+        """`X(x, *coordinates, *masks)` gives the value in the coordinates' whole shape, and 0 where a mask is off.
+
+        With `native`, a plain load of fp8 data gives Triton's own type for it.
+        """
+        view = value.view
+        if native and view and view.dtype in storage.NATIVE_FP8:
+            code, every = _Code(self, []), range(len(self.groups))
+            pointers = f"{code.argument(Native(view))} + ({code.offset(view, every)})"
+            code.lines.append(f"return tl.load({pointers}, {code.mask(every)}, 0.0)")
+            return code.finish("read", 0)
+        code = _Code(self, [value])
+        result = code.names[value]
+        if view is None or view.dtype == DataType.FP8_E8M0 or len(code.groups_of(view)) < len(self.groups):
+            result = f"tl.where({code.mask(range(len(self.groups)))}, {result}, tl.zeros_like({result}))"
+        code.lines.append(f"return tl.broadcast({result}, {' + '.join(code.coordinates)})[0]")
+        return code.finish("read", 0)
+
+    def mapper(self, outlet: Outlet, value: Expr, stored: bool = False) -> Fused:
+        """`X(x, *results, *coordinates, *masks)` gives the value; with `stored`, as memory holds it."""
+        code = _Code(self, [value])
+        result = storage.encode(code.names[value], value.dtype) if stored else code.names[value]
+        code.lines.append(f"return {result}")
+        return code.finish("map", len(outlet.results))
+
+    def writer(self, outlet: Outlet) -> Fused:
+        """`X(x, *results, *coordinates, *masks)` does the outlet's stores, if it has any, after all of its loads."""
+        code = _Code(self, [value for value, _ in outlet.stores])
+        for value, view in outlet.stores:
+            every = range(len(self.groups))
+            pointer, offset = code.argument(view), code.offset(view, every)
+            code.lines.append(
+                storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
+            )
+        return code.finish("write", len(outlet.results))
+
+
+class _Code:
+    def __init__(self, space: Space, values: Sequence[Expr]) -> None:
+        self.space, self.parts = space, parts_of(values)
+        self.coordinates = [f"i{group}" for group in range(len(space.groups))]
+        self.arguments: list[Any] = []
+        self.lines: list[str] = []
+        self.names: dict[Expr, str] = {}
+        self._assigned: dict[str, str] = {}
+        self._places: dict[Any, str] = {}
+        for part in self.parts:
+            self.names[part] = self._assign(self._text(part))
+
+    def finish(self, kind: str, results: int) -> Fused:
+        masks = [f"ok{group}" for group in range(len(self.coordinates))]
+        parameters = ", ".join(["p", *(f"r{place}" for place in range(results)), *self.coordinates, *masks])
+        rest = f"({parameters}):\n" + "".join(f"    {line}\n" for line in self.lines or ["pass"])
+        # Triton confuses functions of one name, so the name follows from the text.
+        name = f"{kind}_{hashlib.blake2b(rest.encode(), digest_size=8).hexdigest()}"
+        return Fused(name, f"@triton.jit\ndef {name}{rest}", tuple(self.arguments) or (0,), self.parts)
+
+    def argument(self, value: Any, role: Any = None) -> str:
+        """One argument serves each role. Equal numbers are not merged, or the code would depend on their values."""
+        if isinstance(value, int):
+            return str(value)
+        if (role or value) not in self._places:
+            self._places[role or value] = f"p[{len(self.arguments)}]"
+            self.arguments.append(value)
+        return self._places[role or value]
+
+    def groups_of(self, leaf: Indexing) -> list[int]:
+        """The groups on which a leaf depends."""
+        whole = leaf.broadcast_to(self.space.dims)
+        moves = [any(whole.strides[axis] for axis in group) for group in self.space.groups]
+        return [group for group, moved in enumerate(moves) if moved or group < self.space.uniform]
+
+    def mask(self, groups: Sequence[int]) -> str:
+        return " & ".join(f"ok{group}" for group in groups) or "True"
+
+    def offset(self, leaf: Indexing, groups: Sequence[int]) -> str:
+        """A sum of the shape of these groups' coordinates."""
+        terms = [term for group in groups for term in self._terms(leaf, group)]
+        if isinstance(leaf, View) and leaf.bits < 8:
+            terms.append(str(leaf.offset % (8 // leaf.bits)))
+        return " + ".join(terms) or "tl.full((), 0, tl.int32)"
+
+    def _terms(self, leaf: Indexing, group: int) -> list[str]:
+        runs = leaf.broadcast_to(self.space.dims).runs(self.space.groups[group]) or [(1, 0)]
+        rest = f"tl.cast(i{group}, tl.int64)" if leaf.is_wide else f"i{group}"
+        terms = []
+        for place, (count, step) in reversed(list(enumerate(runs))):
+            index = rest
+            if place:
+                length = count if self.space.static else extent(count) if step == 1 else size(count)
+                divisor = self.argument(length, (leaf, group, place, "size"))
+                index, rest = f"{rest} % {divisor}", f"{rest} // {divisor}"
+            if not isinstance(leaf, View):
+                factor = step if step in (0, 1) else size(step)
+            else:
+                factor = extent(step, leaf.vector) if group < self.space.uniform else stride(leaf, step)
+            if factor or len(runs) == 1:
+                terms.append(f"{index} * {self.argument(factor, (leaf, group, place))}")
+        return terms
+
+    def _text(self, part: Expr) -> str:
+        operands = [self.names[operand] for operand in part.operands]
+        carrier = storage.STORAGE[part.dtype].carrier
+        match part:
+            case Apply():
+                return part.template.format(*operands)
+            case Result():
+                return f"r{part.place}"
+            case Scalar():
+                return f"{self.argument(part.tensor)}.to({carrier})"
+            case Iota(source=leaf):
+                start = self.argument(size(leaf.offset), (leaf, "start")) if leaf.offset else "0"
+                return f"tl.cast({self.offset(leaf, self.groups_of(leaf))} + {start}, {carrier})"
+        assert isinstance(part, Load)
+        view = part.source
+        groups = list(range(len(self.coordinates))) if operands else self.groups_of(view)
+        offset = " + ".join([self.offset(view, groups), *operands])
+        return storage.load(self.argument(view), offset, self.mask(groups), view.dtype, view.bits)
+
+    def _assign(self, text: str) -> str:
+        if text not in self._assigned:
+            self._assigned[text] = f"t{len(self._assigned)}"
+            self.lines.append(f"{self._assigned[text]} = {text}")
+        return self._assigned[text]

@@ -1,0 +1,73 @@
+"""Triton, used as a compiler: it needs no device and no torch."""
+
+import hashlib
+import importlib
+import linecache
+import pkgutil
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from ...graph.errors import ErrorCode, GraphError
+from ...runtime.targets import Target
+from . import kernels
+from .source import Source
+
+_MODULES = frozenset(module.name for module in pkgutil.iter_modules(kernels.__path__))
+_lock = threading.RLock()
+
+
+@contextmanager
+def defined(source: Source) -> Iterator[Any]:
+    """The kernel as a Triton function. One thread at a time has one, since the interpreter patches the language."""
+    file = f"<kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
+    with _lock:
+        namespace = {"__name__": "generated", "triton": triton, "tl": tl}
+        for module in _MODULES.intersection(re.findall(r"(\w+)\.", source.text)):
+            namespace[module] = importlib.import_module(f"{kernels.__name__}.{module}")
+        # Triton reads a function's source back from its file.
+        linecache.cache[file] = len(source.text), None, source.text.splitlines(keepends=True), file
+        try:
+            exec(compile(source.text, file, "exec"), namespace)
+            yield namespace[source.name]
+        finally:
+            linecache.cache.pop(file, None)
+
+
+def compiled(source: Source, target: Target) -> Any:
+    """Triton's own result, with the assembly."""
+    attributes = {
+        (place,): [["tt.divisibility", parameter.multiple]] * (parameter.multiple > 1)
+        + [["tt.pointer_range", 32]] * parameter.within_2_gib
+        for place, parameter in enumerate(source.parameters)
+    }
+    backend, arch = ("hip", target.arch) if target.is_amd else ("cuda", int(target.arch.removeprefix("sm_")))
+    with defined(source) as function:
+        signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
+        options = {"enable_fp_fusion": True, **dict(source.options)}
+        try:
+            return triton.compile(
+                ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
+            )
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise GraphError(
+                ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED,
+                f"Triton {triton.__version__} failed on the kernel {source.name} for {target.arch}: {cause}",
+            ) from error
+
+
+def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, bytes]:
+    """The threads, shared memory and scratch of one program, and the code object."""
+    kernel = compiled(source, target)
+    facts, code = kernel.metadata, kernel.asm["hsaco" if target.is_amd else "cubin"]
+    return facts.num_warps * facts.warp_size, facts.shared, getattr(facts, "global_scratch_size", 0) or 0, code

@@ -1,0 +1,1 @@
+"""Triton functions. Only compiling and interpreting import them."""

@@ -1,0 +1,216 @@
+"""Matrix products."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ....graph.errors import unsupported
+from ....graph.node import Node
+from ....graph.tensor import TensorAttributes
+from ....graph.types import DataType
+from ....ops.matmul import accumulator_type, matmul
+from ....runtime.targets import Target
+from ..access import Space
+from ..expressions import Expr, Outlet, apply, constant, index_along, load
+from ..launch import Launch, Native, Tiles, extent, size
+from ..memory import View
+from ..planner import Planner, lowers
+from ..products import Arithmetic, Product, padded_strides, partial_sums, plain_writer, rank_tiles, sum_parts
+from ..steps import Step
+
+_WORTH_A_COPY = 256
+"""An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
+_LOOK_AHEAD = 8
+
+
+class Matrices(NamedTuple):
+    """An operand as the copy engine sees it."""
+
+    view: View
+    flipped: bool
+
+    @classmethod
+    def of(cls, view: View | None, space: Space) -> "Matrices | None":
+        runs = [view.broadcast_to(space.dims).runs(group) or [(1, 0)] for group in space.groups] if view else []
+        if view is None or any(len(run) > 1 for run in runs):
+            return None
+        dims, strides = zip(*(run[0] for run in runs))
+        flat = replace(view, dims=(dims[0] if strides[0] else 1, *dims[1:]), strides=strides)
+        return next((cls(flat, axis == 1) for axis in (2, 1) if flat.fits_descriptor(axis)), None)
+
+    def argument(self, native: bool = True) -> tuple[Any, ...]:
+        view = self.view
+        gap, pitch = (view.strides[axis] or view.vector for axis in (0, 2 if self.flipped else 1))
+        steps = (extent(step, view.vector, wide=True) for step in (gap, pitch))
+        return Native(view) if native else view, size(view.dims[0]), *steps
+
+
+class Matmul(Step):
+    tunable = "m n k warps stages splits variant"
+
+    def __init__(self, node: Node, a: Expr, b: Expr, arithmetic: Arithmetic, target: Target) -> None:
+        self.a, self.bs, self.arithmetic, self.target = a, [b], arithmetic, target
+        self.outlet, self.multiplies = Outlet(node["c"].dims), [arithmetic.a]
+        *batch, rows, columns = node["c"].dims
+        depth, outer, m, n = node["a"].dims[-1], list(range(len(batch))), len(batch), len(batch) + 1
+        a_dims = (*batch, rows, depth)
+        # Where all batches share B, their rows are one tall matrix.
+        lines_up = rows < 64 or not a.view or len(a.view.broadcast_to(a_dims).runs([*outer, m])) <= 1
+        folds = math.prod(node["b"].dims[:-2]) == 1 and "k_override" not in node and lines_up
+        groups = ([], [*outer, m], [n]) if folds else (outer, [m], [n])
+        self.a_space, self.c_space = Space(a_dims, *groups, uniform=1), Space(node["c"].dims, *groups, uniform=1)
+        self.b_space = Space((*batch, depth, columns), groups[0], [m], [n], uniform=1)
+        self.product = Product(*self.c_space.sizes, depth)
+        is_hasty = node.compute_type == DataType.FAST_FLOAT_FOR_FP8
+        self.promotes = arithmetic.is_fp8 and not target.is_amd and not is_hasty
+
+    def choices(self) -> Sequence[Tiles]:
+        accumulators = len(self.bs) * (2 if self.promotes else 1)
+        product = replace(self.product, columns=self.product.columns * len(self.bs))
+        largest = 2**14 if self.promotes else 2**15
+        ranked = rank_tiles(product, self.arithmetic, self.target, largest, may_split=len(self.bs) == 1)
+        ranked = [replace(t, warps=8) if t.m * t.n * accumulators >= 2**15 else t for t in ranked]
+        return [self._with_variant(replace(tiles, n=max(tiles.n // len(self.bs), 16))) for tiles in ranked]
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        product, arithmetic = self.product, self.arithmetic
+        tiles = tiles if len(self.bs) == 1 and product.depth else replace(tiles, splits=1)
+        parts = partial_sums(product, tiles, arithmetic.total) if tiles.splits > 1 else None
+        epilogue = self.c_space.writer(self.outlet)
+        along_rows = [self.a.view, *(view for _, view in self.outlet.stores)]
+        rows_are_contiguous = any(view and view.strides[-2:-1] == (1,) and view.dims[-1] > 1 for view in along_rows)
+        arguments = {
+            "c": plain_writer(parts) if parts else epilogue,
+            "batch": size(product.batch),
+            "rows": (extent if rows_are_contiguous else size)(product.rows),
+            "columns": extent(product.columns),
+            "depth": extent(product.depth),
+            "chunk": extent(product.chunk(tiles)),
+            "BM": tiles.m,
+            "BN": tiles.n,
+            "BK": tiles.k,
+            "TWO": len(self.bs) == 2,
+            "TOTAL": arithmetic.total,
+            "PRECISION": arithmetic.precision,
+            "PROMOTE": self.promotes,
+        }
+        yield self._copied(tiles, arguments) if tiles.has("copy") else self._pointed(tiles, arguments)
+        if parts:
+            yield sum_parts(product, parts, epilogue)
+
+    def _with_variant(self, tiles: Tiles) -> Tiles:
+        """Setting the copy engine up pays only for large tiles and a long sum."""
+        is_large = min(tiles.m, tiles.n) >= 64 and self.product.chunk(tiles) * self.arithmetic.bytes >= 512
+        if self.target.has_copy_engine and self.arithmetic.is_fast and is_large and self._described():
+            return replace(tiles, variant="copy+flat+store")
+        return tiles
+
+    def _described(self) -> list[Matrices]:
+        """A and the Bs, if the copy engine can fetch them all."""
+        found = [Matrices.of(self.a.view, self.a_space), *(Matrices.of(b.view, self.b_space) for b in self.bs)]
+        usable = [matrices for matrices in found if matrices]
+        return usable if len(usable) == len(found) else []
+
+    def _pointed(self, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
+        native = self.arithmetic.is_fp8
+        arguments |= {
+            "a": self.a_space.reader(self.a, native),
+            "b": self.b_space.reader(self.bs[0], native),
+            "TAIL": self.product.depth % tiles.k != 0,
+            "DIES": self.target.dies,
+        }
+        arguments |= {"b2": self.b_space.reader(self.bs[1], native)} if arguments["TWO"] else {"b2": 0, "B2": None}
+        return Launch("matmul.matmul", self.product.tile_count(tiles) * tiles.splits, tiles, arguments, True)
+
+    def _copied(self, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
+        if not self._described():
+            raise unsupported("the variant `copy` needs operands in memory, with strides of multiples of 16 bytes")
+        a, *bs = self._described()
+        (value, view), *others = self.outlet.stores
+        out = Matrices.of(view, self.c_space) if tiles.has("store") and tiles.splits == 1 and not others else None
+        if out and (out.flipped or self.product.columns % view.vector):
+            out = None
+        count = self.product.tile_count(tiles) * tiles.splits
+        arguments |= {
+            "a": a.argument(),
+            "b": bs[0].argument(),
+            "b2": bs[1].argument() if arguments["TWO"] else None,
+            "out": out and out.argument(native=False),
+            "tiles": size(count),
+            "FLIP_A": a.flipped,
+            "FLIP_B": bs[0].flipped,
+            "HALVES": tiles.has("halves"),
+            "FLATTEN": tiles.has("flat"),
+        }
+        if out:
+            arguments["c"] = self.c_space.mapper(self.outlet, value, stored=True)
+        programs = min(count, self.target.compute_units * (2 if tiles.has("pairs") else 1))
+        return Launch("matmul.copied_matmul", programs, tiles, arguments)
+
+
+def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: int, depth_axis: int) -> Expr:
+    value, rank = planner.read(tensor).to(dtype), len(tensor.dims)
+    if uses <= _WORTH_A_COPY or tensor.volume < 2**16:
+        return value
+    # Hopper's matrix units can transpose only 16-bit operands.
+    axes = [depth_axis] if dtype.bits != 16 and not planner.target.is_amd else [rank - 1, rank - 2]
+    kept = next((axis for axis in axes if tensor.strides[axis] == 1), depth_axis)
+
+    def fits(view: View) -> bool:
+        return any(view.fits_descriptor(axis) for axis in axes)
+
+    return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype)))
+
+
+def _meeting_point(planner: Planner, tensor: TensorAttributes) -> TensorAttributes:
+    """Where a short chain of pointwise ops takes a result."""
+    for _ in range(_LOOK_AHEAD):
+        readers = planner.readers[tensor]
+        if not readers or readers[-1].op.name != "pointwise" or readers[-1]["out_0"].dims != tensor.dims:
+            break
+        tensor = readers[-1]["out_0"]
+    return tensor
+
+
+def _within(planner: Planner, node: Node, port: str, value: Expr, index: Expr, outside: float) -> Expr:
+    if port not in node:
+        return value
+    limit = planner.read(node[port]).to(DataType.INT64)
+    return apply("tl.where({0} < {1}, {2}, {3})", value.dtype, index, limit, value, constant(outside, value.dtype))
+
+
+@lowers(matmul)
+def _matmul(node: Node, planner: Planner) -> None:
+    a, b, c = node["a"], node["b"], node["c"]
+    accumulator = accumulator_type(node, a.dtype, b.dtype)
+    values = [planner.read(tensor) for tensor in (a, b)]
+    if "k_override" in node:  # what is not a plain load cannot stay in fp8
+        values = [apply("{0}", value.narrowest.dtype, value.narrowest) for value in values]
+    arithmetic = Arithmetic.of(*values, accumulator, planner.target, planner.tf32)  # type: ignore[call-arg]
+    left = _operand(planner, a, arithmetic.a, c.volume * a.dims[-1] // max(a.volume, 1), len(a.dims) - 1)
+    right = _operand(planner, b, arithmetic.b, c.volume * a.dims[-1] // max(b.volume, 1), len(b.dims) - 2)
+    left = _within(planner, node, "k_override", left, index_along(-1, a.dims), 0)
+    right = _within(planner, node, "k_override", right, index_along(-2, b.dims), 0)
+    for port in ("m_override", "n_override"):
+        if port in node:
+            planner.read(node[port])
+
+    # Two products of one A whose results meet, as in a gated MLP, share a kernel.
+    layout = right.view and (right.view.dims, right.view.strides, right.view.alignment)
+    twin = a, layout, arithmetic, _meeting_point(planner, c)
+    step = planner.notes.pop(twin, None) if len(node.inputs) == 2 else None
+    if step and right.ready < step.outlet.position and not step.outlet.stores:
+        step.bs.append(right)
+        planner.steps[step.outlet.position].nodes.append(node.name)
+    else:
+        step = Matmul(node, left, right, arithmetic, planner.target)
+        planner.add(step, step.outlet)
+        if layout and len(node.inputs) == 2:
+            planner.notes[twin] = step
+    result = step.outlet.result(arithmetic.total)
+    if len(node.inputs) > 2:
+        result = result.to(c.dtype if c.dtype.bits >= 32 else DataType.FLOAT)
+        for port, axis in (("m_override", -2), ("n_override", -1)):
+            result = _within(planner, node, port, result, index_along(axis, c.dims), node.attr("padding"))
+    planner.define(c, result)

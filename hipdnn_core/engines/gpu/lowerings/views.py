@@ -1,0 +1,111 @@
+"""Ops that rearrange elements. They change the strides of an expression's loads, or where a kernel stores its result."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ....graph.layout import Shape, is_packed, packed_strides, stride_order
+from ....graph.node import Node
+from ....graph.tensor import TensorAttributes
+from ....ops.views import concatenate, concatenation_axis, is_logical, reshape, slice_, slice_ranges, transpose
+from ..expressions import load
+from ..memory import Indexing, View
+from ..planner import Planner, lowers, places
+
+Indexed = TypeVar("Indexed", bound=Indexing)
+
+
+def _inverse(order: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def _give_home(planner: Planner, tensor: TensorAttributes, home: View | None) -> None:
+    """Have a virtual tensor's producer write it straight into its place in a later tensor."""
+    if home and tensor.is_virtual and tensor.dtype == home.dtype and tensor not in planner.homes:
+        planner.homes[tensor] = home
+
+
+def _define_view(
+    node: Node, planner: Planner, change: Callable[[Indexing], Indexing | None], strides: Sequence[int] | None = None
+) -> None:
+    """`change` must succeed on x in memory with these strides."""
+    x = node["x"]
+    value = planner.value(x).reindexed(x.dims, change)
+    if value is None or x in planner.homes:
+        view = planner.view(x, fits=lambda view: change(view) is not None, strides=strides)
+        value = load(view).reindexed(x.dims, change)
+    assert value is not None
+    planner.define(node["y"], value)
+
+
+@places(transpose)
+def _place_transpose(node: Node, planner: Planner) -> None:
+    home = planner.homes.get(node["y"])
+    _give_home(planner, node["x"], home and home.transposed(_inverse(node.attr("permutation"))))
+
+
+@lowers(transpose)
+def _transpose(node: Node, planner: Planner) -> None:
+    _define_view(node, planner, lambda leaf: leaf.transposed(node.attr("permutation")))
+
+
+@lowers(slice_)
+def _slice(node: Node, planner: Planner) -> None:
+    _define_view(node, planner, lambda leaf: leaf.sliced(slice_ranges(node)))
+
+
+def _reading_order(node: Node, tensor: TensorAttributes) -> Shape:
+    """The order of the axes in which a reshape counts the elements of its input or output."""
+    return tuple(range(len(tensor.dims))) if is_logical(node) else stride_order(tensor.dims, tensor.strides)
+
+
+def _keeps_elements(node: Node) -> bool:
+    """False where a VIEW_ONLY reshape sees gaps or repeats, so that only real memory can say what it gives."""
+    return is_logical(node) or all(is_packed(t.dims, t.strides) for t in (node["x"], node["y"]))
+
+
+def _reshaped(node: Node, leaf: Indexed, source: TensorAttributes, target: TensorAttributes) -> Indexed | None:
+    order = _reading_order(node, target)
+    flat = leaf.transposed(_reading_order(node, source)).reshaped([target.dims[axis] for axis in order])
+    return flat and flat.transposed(_inverse(order))
+
+
+@places(reshape)
+def _place_reshape(node: Node, planner: Planner) -> None:
+    if (home := planner.homes.get(node["y"])) and _keeps_elements(node):
+        _give_home(planner, node["x"], _reshaped(node, home, node["y"], node["x"]))
+
+
+@lowers(reshape)
+def _reshape(node: Node, planner: Planner) -> None:
+    x, y = node["x"], node["y"]
+    if _keeps_elements(node):
+        strides = packed_strides(x.dims, _reading_order(node, x))
+        _define_view(node, planner, lambda leaf: _reshaped(node, leaf, x, y), strides)
+    else:
+        view = planner.view(x, fits=lambda view: view.strides == x.strides, strides=x.strides)
+        planner.define(y, load(View(y.dims, y.strides, view.offset, view.buffer, view.dtype, view.bits)))
+
+
+def _shares(node: Node, whole: View) -> list[tuple[TensorAttributes, View]]:
+    axis, shares, start = concatenation_axis(node), [], 0
+    for part in node.many("x"):
+        ranges = [range(start, start + size) if at == axis else range(size) for at, size in enumerate(part.dims)]
+        shares.append((part, whole.sliced(ranges)))
+        start += part.dims[axis]
+    return shares
+
+
+@places(concatenate)
+def _place_concatenate(node: Node, planner: Planner) -> None:
+    whole = planner.homes[node["y"]] = planner.destination(node["y"])
+    for part, share in _shares(node, whole):
+        _give_home(planner, part, share)
+
+
+@lowers(concatenate)
+def _concatenate(node: Node, planner: Planner) -> None:
+    whole = planner.homes[node["y"]]
+    for part, share in _shares(node, whole):
+        if planner.homes.get(part) != share:
+            planner.store(planner.value(part), share)
+    planner.define(node["y"], load(whole))
