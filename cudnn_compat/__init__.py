@@ -31,6 +31,7 @@ from ._python.handles import Handle, create_handle, destroy_handle, get_stream, 
 from ._python.inspecting import GraphContext, Node, NodeType
 from ._python.knobs import FRONTEND_KNOB_TYPE_BASE, is_frontend_knob_type, knob
 from ._python.pygraph import pygraph
+from ._python.storing import create_kernel_cache
 from ._python.tensors import tensor
 from ._python.versions import FRONTEND_VERSION as __version__
 from ._python.versions import backend_version, backend_version_string, sdpa_capabilities
@@ -60,6 +61,7 @@ __all__ = [
     "convolution_mode",
     "create_device_properties",
     "create_handle",
+    "create_kernel_cache",
     "cuda_graph_retention",
     "cudnnGraphNotSupportedError",
     "data_type",

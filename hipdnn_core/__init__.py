@@ -85,6 +85,7 @@ from .program.program import Program
 from .runtime.buffers import data_type_of, layout_of
 from .runtime.device import Device, DeviceKind, current_device, find_device
 from .runtime.gpu_graphs import record_gpu_graph
+from .runtime.kernel_cache import KernelCache
 from .runtime.logs import get_global_log_level, set_global_log_level
 from .runtime.targets import TARGETS, Target, find_target
 from .wire.engine_config import EngineConfig
@@ -139,6 +140,7 @@ __all__ = [
     "InstancenormAttributes",
     "InstancenormBackwardAttributes",
     "IntConstraint",
+    "KernelCache",
     "Knob",
     "KnobSetting",
     "KnobValueType",

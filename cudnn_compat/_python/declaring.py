@@ -39,7 +39,7 @@ class Declaring:
         node = program.model.add(OPS[op], arguments, outputs, name, core_type(compute_type), tensors.tensor)
         if program.is_lowered:  # the old plans would run without the new node
             self._program = Program(program.model, FIRST_UID)
-            self._program.filter = program.filter
+            self._program.filter, self._program.kernel_cache = program.filter, program.kernel_cache
         return cast(dict[str, tensors.tensor], node.outputs)
 
     def tensor(

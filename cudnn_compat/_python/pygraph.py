@@ -3,7 +3,7 @@
 import json
 from operator import index
 
-from hipdnn_core import GraphModel, Program
+from hipdnn_core import GraphModel, KernelCache, Program
 
 from . import enums
 from .attention import AttentionOps
@@ -57,7 +57,7 @@ class pygraph(
         handle: int | None = None,
         sm_count: int | None = None,
         sm_version: int | None = None,
-        kernel_cache: None = None,
+        kernel_cache: KernelCache | None = None,
         device_property: device_properties | None = None,
         is_dynamic_shape_enabled: bool = False,
         is_override_shape_enabled: bool = False,
@@ -67,6 +67,9 @@ class pygraph(
     ) -> None:
         types = core_type(io_data_type), core_type(intermediate_data_type), core_type(compute_data_type)
         self._program = Program(GraphModel(name, *types, override_shapes=bool(is_override_shape_enabled)), FIRST_UID)
+        if not (kernel_cache is None or isinstance(kernel_cache, KernelCache)):
+            raise TypeError(f"kernel_cache must come from create_kernel_cache, not be {kernel_cache!r}")
+        self._program.kernel_cache = kernel_cache
         self._declared = []
         self._handle = None if handle is None else core_handle(handle)
         self._sm_count = None if sm_count is None else index(sm_count)

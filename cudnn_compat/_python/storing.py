@@ -1,7 +1,9 @@
-"""A graph as bytes."""
+"""A graph as bytes, and its kernels as text."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, overload
+
+from hipdnn_core import KernelCache
 
 from . import tensors
 from .building import Building
@@ -9,6 +11,16 @@ from .errors import translated
 from .handles import core_handle
 
 Stored = bytes | bytearray | memoryview | str | Sequence[int]
+
+
+class kernel_cache(KernelCache):
+    __doc__ = KernelCache.__doc__
+    deserialize = translated(KernelCache.deserialize)
+
+
+def create_kernel_cache() -> kernel_cache:
+    """Give it to `pygraph` to collect compiled kernels for another machine. Graphs share kernels without one too."""
+    return kernel_cache()
 
 
 class Storing(Building):

@@ -62,6 +62,10 @@ class Plan(ABC):
         """What `Engine.load` needs, for engines with the SUPPORTS_EXECUTION_PLAN_SERIALIZATION note."""
         raise unsupported("this engine's plans cannot be serialized")
 
+    def kernels(self) -> Mapping[str, bytes]:
+        """What a caller's `KernelCache` should keep of this plan, under keys that cover all that decides the code."""
+        return {}
+
     def explain(self) -> Sequence["PlanStep"]:
         return ()
 

@@ -10,6 +10,7 @@ from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.validation import check_tensor, check_uids, validate
 from ..runtime.device import Device
+from ..runtime.kernel_cache import KernelCache
 from ..runtime.logs import log
 from ..wire.engine_config import EngineConfig
 from ..wire.files import (
@@ -31,6 +32,7 @@ class Program:
     def __init__(self, model: GraphModel | None = None, first_uid: int = 0) -> None:
         self.model = model or GraphModel()
         self.filter = PlanFilter()
+        self.kernel_cache: KernelCache | None = None
         self.plans: list[PlanEntry] = []
         self.active: Executable | None = None
         self._first_uid = first_uid
@@ -180,6 +182,7 @@ class Program:
         stored_plan_only: bool = False,
     ) -> None:
         fresh = Program(GraphModel(*(getattr(graph, item.name) for item in fields(GraphModel))), self._first_uid)
+        fresh.kernel_cache = self.kernel_cache
         if handle is not None:
             fresh.lower(handle, device)
             entry = stored and restored(stored, fresh.graph, fresh.device, handle.engines)
@@ -211,6 +214,8 @@ class Program:
             if limit is not None and any(knob.knob_id == WORKSPACE_LIMIT for knob in entry.engine.knobs):
                 entry.candidate = replace(entry.candidate, knobs={**entry.knobs, WORKSPACE_LIMIT: limit})
             entry.build(self.graph, self.device)
+            if self.kernel_cache is not None and entry.built is not None:
+                self.kernel_cache._add(entry.built.plan.kernels())
         if (objection := self.filter.objection(entry)) or entry.built is None:
             raise unsupported(f"the plan {entry.name} is barred: {objection}")
         return entry.built

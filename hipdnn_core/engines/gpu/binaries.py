@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from ...graph.errors import unsupported
-from ...runtime import disk_cache, driver
+from ...runtime import disk_cache, driver, kernel_cache
 from ...runtime.targets import Target
 from .source import Source
 
@@ -23,6 +23,8 @@ class Binary:
     scratch: int
     """The bytes of global memory that each program needs for its tensor descriptors."""
     code: bytes
+    key: str = ""
+    """Its name in the caches; empty for one out of a stored plan."""
     _loaded: dict[int, driver.Function] = field(default_factory=dict)
 
     def function_on(self, ordinal: int) -> int:
@@ -35,20 +37,20 @@ class Binary:
         return json.dumps([self.name, self.threads, self.shared_memory, self.scratch]).encode() + b"\n" + self.code
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Binary":
+    def from_bytes(cls, data: bytes, key: str = "") -> "Binary":
         header, _, code = data.partition(b"\n")
         name, threads, shared_memory, scratch = json.loads(header)
-        return cls(name, threads, shared_memory, scratch, code)
+        return cls(name, threads, shared_memory, scratch, code, key)
 
 
 @lru_cache(_KEPT_IN_MEMORY)
 def binary_of(source: Source, target: Target) -> Binary:
     key = hashlib.sha256(repr((_toolchain(), source, target.arch)).encode()).hexdigest()
-    if stored := disk_cache.read("kernels", key):
-        return Binary.from_bytes(stored)
+    if stored := kernel_cache.find(key) or disk_cache.read("kernels", key):
+        return Binary.from_bytes(stored, key)
     from .compiler import compile_kernel
 
-    binary = Binary(source.name, *compile_kernel(source, target))
+    binary = Binary(source.name, *compile_kernel(source, target), key)
     disk_cache.write("kernels", key, binary.to_bytes())
     return binary
 

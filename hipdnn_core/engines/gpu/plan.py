@@ -84,6 +84,9 @@ class GpuPlan(Plan):
             self._interpret(slots)
         self._idle.append(arguments)
 
+    def kernels(self) -> Mapping[str, bytes]:
+        return {binary.key: binary.to_bytes() for binary in self.binaries if binary.key}
+
     def explain(self) -> Sequence[PlanStep]:
         return self.schedule.steps
 
