@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 if it could not do its work."""
     arguments = sys.argv[1:] if arguments is None else arguments
     args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names may lie outside the terminal's encoding
     try:
         status: int = args.run_command(args)
         sys.stdout.flush()

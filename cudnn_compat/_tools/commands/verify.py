@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     device, (attempt, tasks) = find_device(place), _work(args, place)
     path = args.report or (None if args.graphs else _REPORT)
     outcomes = dict.fromkeys(tasks, trials.Outcome(trials.Status.NOT_TRIED))
-    with open(path or os.devnull, "w") as report:
+    with open(path or os.devnull, "w", encoding="utf-8") as report:
         print(f"Verifying {len(outcomes)} case(s) on {device}", flush=True)
         try:
             for task, outcome in trials.run_all(attempt, list(outcomes), args.jobs, args.timeout):

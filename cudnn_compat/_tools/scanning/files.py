@@ -34,11 +34,11 @@ def scan_file(path: Path) -> list[Finding]:
     try:
         if path.exists() and not path.is_file():
             raise ValueError("it is not a regular file")
-        data = path.read_bytes()
-        if path.suffix in _CPP:
+        data, suffix = path.read_bytes(), path.suffix.lower()
+        if suffix in _CPP:
             findings = scan_cpp(data.decode(errors="replace"))
         else:
-            findings = _scan_notebook(data) if path.suffix == ".ipynb" else scan_python({None: _parse(data)})
+            findings = _scan_notebook(data) if suffix == ".ipynb" else scan_python({None: _parse(data)})
     except (OSError, *_BAD_SOURCE) as error:
         return [_unreadable(error)]
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.cell or 0, finding.line))
@@ -51,7 +51,7 @@ def _files_under(top: Path, errors: list[OSError]) -> Iterator[Path]:
             for name in folders
             if not (name.startswith(".") or os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
         )
-        yield from (Path(folder, name) for name in sorted(names) if Path(name).suffix in _SUFFIXES)
+        yield from (Path(folder, name) for name in sorted(names) if Path(name).suffix.lower() in _SUFFIXES)
 
 
 def _scan_notebook(data: bytes) -> list[Finding]:

@@ -1,3 +1,4 @@
+import io
 import json
 import xml.etree.ElementTree as ElementTree
 
@@ -73,6 +74,13 @@ def test_explain_reports_a_file_that_is_no_graph(tmp_path, capsys, contents):
         (tmp_path / "graph").write_bytes(contents)
     assert main(["explain", str(tmp_path / "graph")]) == 2
     assert capsys.readouterr().err.startswith("cudnn-compat: ")
+
+
+def test_explain_escapes_what_the_terminal_cannot_show(tmp_path, monkeypatch):
+    (tmp_path / "graph").write_bytes(linear(name="größe").graph.serialize(as_bytes=True))
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["explain", str(tmp_path / "graph")]) == 0
+    assert rb"gr\xf6\xdfe" in terminal.buffer.getvalue()
 
 
 def test_awkward_names_stay_text():

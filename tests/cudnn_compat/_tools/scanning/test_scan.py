@@ -163,6 +163,12 @@ def test_the_exit_status_tells_clean_from_mistyped(tmp_path, capsys):
     assert scanned(capsys, tmp_path / "missing")[0] == 2
 
 
+def test_a_suffix_may_be_in_capitals(capsys, tmp_path):
+    cell = {"cell_type": "code", "source": ["from cudnn import NSA"]}
+    (tmp_path / "A.IPYNB").write_text(json.dumps({"cells": [cell]}))
+    assert scanned(capsys, tmp_path)[0] == 1
+
+
 def test_our_examples_scan_clean(capsys):
     assert scanned(capsys, Path(__file__).parents[4] / "examples")[0] == 0
 
