@@ -80,7 +80,8 @@ class Executable:
         uids, shapes, strides = uids or (), shapes or (), strides or ()
         if not len(uids) == len(shapes) == len(strides):
             raise invalid(
-                f"overrides need a shape and strides for each uid: got {len(uids)} uids, {len(shapes)} shapes and {len(strides)} strides"
+                f"overrides need a shape and strides for each uid: "
+                f"got {len(uids)} uids, {len(shapes)} shapes and {len(strides)} strides"
             )
         changes = tuple(
             change
@@ -107,7 +108,7 @@ class Executable:
                 and array is not None
                 and (array.nbytes == size if on_host else array.nbytes >= size > 0)
                 and array.get_device() == (HOST if on_host else ordinal)
-                and array.is_contiguous()
+                and (array.is_contiguous() or (array.stride() == tensor.strides and array.shape == tensor.dims))
             ):
                 address = array.data_ptr()
             elif array is None and tensor.value is not None:

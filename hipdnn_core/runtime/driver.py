@@ -131,6 +131,10 @@ class Arguments:
         self._table = (ctypes.c_uint64 * len(values))(*range(first, first + 8 * len(values), 8))
         self.address = ctypes.addressof(self._table)
 
+    def redirect(self, slot: int, address: int) -> None:
+        """Have the driver read an argument that is wider than a slot from elsewhere."""
+        self._table[slot] = address
+
 
 def launcher() -> Callable[..., None]:
     """Takes function, grid x y z, block x y z, shared bytes, stream, `Arguments.address` and 0.

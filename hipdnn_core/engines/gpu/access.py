@@ -45,11 +45,11 @@ class Space:
         """
         view = value.view
         if native and view and view.dtype in storage.NATIVE_FP8:
-            code, every = _Code(self, []), range(len(self.groups))
+            code, every = _Code(self, [], whole_tiles=True), range(len(self.groups))
             pointers = f"{code.argument(Native(view))} + ({code.offset(view, every)})"
             code.lines.append(f"return tl.load({pointers}, {code.mask(every)}, 0.0)")
             return code.finish("read", 0)
-        code = _Code(self, [value])
+        code = _Code(self, [value], whole_tiles=view is not None)
         result = code.names[value]
         if view is None or view.dtype == DataType.FP8_E8M0 or len(code.groups_of(view)) < len(self.groups):
             result = f"tl.where({code.mask(range(len(self.groups)))}, {result}, tl.zeros_like({result}))"
@@ -76,8 +76,10 @@ class Space:
 
 
 class _Code:
-    def __init__(self, space: Space, values: Sequence[Expr]) -> None:
+    def __init__(self, space: Space, values: Sequence[Expr], whole_tiles: bool = False) -> None:
+        """With `whole_tiles`, a group of size 1 is loaded like any other, since a broadcast load is not pipelined."""
         self.space, self.parts = space, parts_of(values)
+        self._general = [at < space.uniform or (whole_tiles and count == 1) for at, count in enumerate(space.sizes)]
         self.coordinates = [f"i{group}" for group in range(len(space.groups))]
         self.arguments: list[Any] = []
         self.lines: list[str] = []
@@ -108,7 +110,7 @@ class _Code:
         """The groups on which a leaf depends."""
         whole = leaf.broadcast_to(self.space.dims)
         moves = [any(whole.strides[axis] for axis in group) for group in self.space.groups]
-        return [group for group, moved in enumerate(moves) if moved or group < self.space.uniform]
+        return [group for group, moved in enumerate(moves) if moved or self._general[group]]
 
     def mask(self, groups: Sequence[int]) -> str:
         return " & ".join(f"ok{group}" for group in groups) or "True"
@@ -133,7 +135,7 @@ class _Code:
             if not isinstance(leaf, View):
                 factor = step if step in (0, 1) else size(step)
             else:
-                factor = extent(step, leaf.vector) if group < self.space.uniform else stride(leaf, step)
+                factor = extent(step, leaf.vector) if self._general[group] else stride(leaf, step)
             if factor or len(runs) == 1:
                 terms.append(f"{index} * {self.argument(factor, (leaf, group, place))}")
         return terms

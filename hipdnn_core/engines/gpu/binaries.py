@@ -10,6 +10,7 @@ from pathlib import Path
 from ...graph.errors import unsupported
 from ...runtime import disk_cache, driver, kernel_cache
 from ...runtime.targets import Target
+from ...runtime.tensor_maps import MapFormat
 from .source import Source
 
 _KEPT_IN_MEMORY = 1024
@@ -21,7 +22,8 @@ class Binary:
     threads: int
     shared_memory: int
     scratch: int
-    """The bytes of global memory that each program needs for its tensor descriptors."""
+    """The bytes of global memory that each program needs for the descriptors that it makes itself."""
+    maps: list[MapFormat]
     code: bytes
     key: str = ""
     """Its name in the caches; empty for one out of a stored plan."""
@@ -34,13 +36,17 @@ class Binary:
         return self._loaded[ordinal].pointer
 
     def to_bytes(self) -> bytes:
-        return json.dumps([self.name, self.threads, self.shared_memory, self.scratch]).encode() + b"\n" + self.code
+        return (
+            json.dumps([self.name, self.threads, self.shared_memory, self.scratch, self.maps]).encode()
+            + b"\n"
+            + self.code
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes, key: str = "") -> "Binary":
         header, _, code = data.partition(b"\n")
-        name, threads, shared_memory, scratch = json.loads(header)
-        return cls(name, threads, shared_memory, scratch, code, key)
+        name, threads, shared_memory, scratch, maps = json.loads(header)
+        return cls(name, threads, shared_memory, scratch, [MapFormat(*each) for each in maps], code, key)
 
 
 @lru_cache(_KEPT_IN_MEMORY)

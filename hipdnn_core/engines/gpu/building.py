@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from ...graph.errors import unsupported
+from ...graph.tensor import TensorAttributes
 from ...runtime.device import Device, DeviceKind
 from ...runtime.targets import Target
 from ..interface import PlanStep
 from ..knobs import KnobValue
 from .binaries import Binary, binary_of
-from .launch import Launch, Number, Tiles
+from .launch import Described, Launch, Number, Tiles
 from .memory import Buffer, View
 from .plan import Call, GpuPlan, Schedule, interpretable, scalar_bits
 from .planner import Planned, Planner
@@ -42,30 +43,45 @@ class Kernel:
 def build_plan(planner: Planner, device: Device, knobs: Mapping[str, KnobValue]) -> GpuPlan:
     kernels = build_kernels(planner, device, knobs)
     scratches = [Buffer(kernel.binary.scratch * math.prod(kernel.grid)) for kernel in kernels]
-    views = [[view for view in kernel.entry.arguments if isinstance(view, View)] for kernel in kernels]
-    uses = [[v.buffer for v in used if v.buffer.uid is None] + [scratch] for used, scratch in zip(views, scratches)]
+    uses = [[*_temporaries(kernel), scratch] for kernel, scratch in zip(kernels, scratches)]
     offsets, size = lay_out(uses)
     schedule = Schedule([], [], [], [], [], size, [_described(kernel) for kernel in kernels])
     places: dict[Binary, int] = {}
     for kernel, scratch in zip(kernels, scratches):
-        schedule.calls.append(Call(places.setdefault(kernel.binary, len(places)), kernel.grid, len(schedule.slots)))
-        for slot, argument in enumerate(kernel.entry.arguments, len(schedule.slots)):
-            bits = 0
-            if isinstance(argument, Number):
-                bits = argument.value % 2**64
-            elif isinstance(argument, View) and argument.buffer.uid is None:
-                schedule.temporaries.append((slot, offsets[argument.buffer] + argument.byte_offset))
-            elif isinstance(argument, View):
-                schedule.pointers.append((slot, argument.buffer.uid or 0, argument.byte_offset))
-            elif argument.is_runtime:
-                schedule.scalars.append((slot, argument.get_uid()))
+        first_slot, descriptors = len(schedule.slots), []
+        for argument in kernel.entry.arguments:
+            if isinstance(argument, Described):
+                descriptors.append(len(schedule.slots))
+                _append(schedule, argument.view, offsets)
+                schedule.slots += argument.numbers
             else:
-                bits = scalar_bits(argument, {})
-            schedule.slots.append(bits)
+                _append(schedule, argument, offsets)
+        schedule.calls.append(Call(places.setdefault(kernel.binary, len(places)), kernel.grid, first_slot, descriptors))
         if scratch.size:
             schedule.temporaries.append((len(schedule.slots), offsets[scratch]))
         schedule.slots += [0, 0]  # every Triton kernel ends with pointers to its scratch and its profiling memory
     return GpuPlan(planner.graph, device, schedule, list(places))
+
+
+def _temporaries(kernel: Kernel) -> list[Buffer]:
+    views = [each.view if isinstance(each, Described) else each for each in kernel.entry.arguments]
+    return [view.buffer for view in views if isinstance(view, View) and view.buffer.uid is None]
+
+
+def _append(schedule: Schedule, argument: View | Number | TensorAttributes, offsets: Mapping[Buffer, int]) -> None:
+    slot, bits = len(schedule.slots), 0
+    if isinstance(argument, Number):
+        bits = argument.value % 2**64
+    elif isinstance(argument, View):
+        if argument.buffer.uid is None:
+            schedule.temporaries.append((slot, offsets[argument.buffer] + argument.byte_offset))
+        else:
+            schedule.pointers.append((slot, argument.buffer.uid, argument.byte_offset))
+    elif argument.is_runtime:
+        schedule.scalars.append((slot, argument.get_uid()))
+    else:
+        bits = scalar_bits(argument, {})
+    schedule.slots.append(bits)
 
 
 def build_kernels(planner: Planner, device: Device, knobs: Mapping[str, KnobValue]) -> list[Kernel]:

@@ -13,10 +13,12 @@ from typing import Any
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource
 
 from ...graph.errors import ErrorCode, GraphError
 from ...runtime.targets import Target
+from ...runtime.tensor_maps import MapFormat
 from . import kernels
 from .source import Source
 
@@ -66,8 +68,12 @@ def compiled(source: Source, target: Target) -> Any:
             ) from error
 
 
-def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, bytes]:
-    """The threads, shared memory and scratch of one program, and the code object."""
+def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, list[MapFormat], bytes]:
+    """The threads, shared memory and scratch of one program, its descriptors' formats, and the code object."""
     kernel = compiled(source, target)
     facts, code = kernel.metadata, kernel.asm["hsaco" if target.is_amd else "cubin"]
-    return facts.num_warps * facts.warp_size, facts.shared, getattr(facts, "global_scratch_size", 0) or 0, code
+    maps = [
+        MapFormat(TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]], each["elem_size"], each["swizzle"], each["block_size"])
+        for each in getattr(facts, "tensordesc_meta", None) or ()
+    ]
+    return facts.num_warps * facts.warp_size, facts.shared, getattr(facts, "global_scratch_size", 0) or 0, maps, code

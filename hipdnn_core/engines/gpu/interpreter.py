@@ -5,7 +5,7 @@ treats bfloat16 and fp8 as raw bits and lacks libdevice; both are mended here.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from types import MethodType
 from typing import Any
@@ -31,13 +31,13 @@ _AS_BITS = {
 _LIBDEVICE = {"tan": np.tan, "tanh": np.tanh, "pow": np.power, "fmod": np.fmod, "expm1": np.expm1, "log1p": np.log1p}
 
 
-def interpret(source: Source, grid: Sequence[int], slots: Sequence[int]) -> None:
+def interpret(source: Source, grid: Sequence[int], slots: Iterator[int]) -> None:
     """`slots` holds each argument's bits."""
     with defined(source) as function, np.errstate(all="ignore"):
         scope = interpreter._patch_lang(_sees_both_namespaces)
         try:
             _mend(scope)
-            arguments = [_argument(parameter, bits) for parameter, bits in zip(source.parameters, slots)]
+            arguments = [_argument(parameter, slots) for parameter in source.parameters]
             interpreter.interpreter_builder.set_grid_dim(*grid)
             # Backwards, so that a kernel cannot pass by relying on the programs' order.
             for index in reversed(list(itertools.product(*map(range, grid)))):
@@ -47,8 +47,15 @@ def interpret(source: Source, grid: Sequence[int], slots: Sequence[int]) -> None
             scope.restore()
 
 
-def _argument(parameter: Parameter, bits: int) -> Any:
-    kind = tl.str_to_ty(parameter.type, None)
+def _argument(parameter: Parameter, slots: Iterator[int]) -> Any:
+    kind, bits = tl.str_to_ty(parameter.type, None), next(slots)
+    if parameter.type.startswith("tensordesc"):
+        block, pointer = kind.block_type.shape, tl.pointer_type(kind.block_type.element_ty)
+        assert bits % 16 == 0 and block[-1] * pointer.element_ty.primitive_bitwidth >= 128
+        dims, strides = ([next(slots) for _ in block] for _ in range(2))
+        return tl.make_tensor_descriptor(
+            tl.tensor(TensorHandle(np.uint64([bits]), pointer), pointer), dims, strides, block
+        )
     assert bits % parameter.multiple == 0, f"{bits} is no multiple of {parameter.multiple}, as the compiler is told"
     data = np.array([bits], np.uint64).view(interpreter._get_np_dtype(kind))[:1]
     return tl.tensor(TensorHandle(data, kind), kind)

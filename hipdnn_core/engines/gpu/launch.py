@@ -50,6 +50,26 @@ class Native:
 
 
 @dataclass(frozen=True)
+class Described:
+    """A tensor descriptor of a view that `fits_descriptor` along its last axis, for targets with a copy engine.
+
+    It is made on the host, since making one costs each program a microsecond.
+    """
+
+    view: View
+    block: tuple[int, ...]
+    native: bool = True
+    """Whether fp8 data comes in Triton's own type, and not as bytes."""
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The dims and the strides, which follow the descriptor among the arguments."""
+        view = self.view
+        outer = (stride if size != 1 else view.vector for size, stride in zip(view.dims[:-1], view.strides))
+        return *view.dims, *outer, 1
+
+
+@dataclass(frozen=True)
 class Fused:
     """A generated function. Given as the argument `x`, it arrives as `x` and `X`, and is called as `X(x, ...)`."""
 
@@ -63,7 +83,7 @@ class Fused:
 class Launch:
     """A call of `kernel`, which is `module.function` of the `kernels` package.
 
-    An argument is a View, a Native, a Number, a Fused, a tuple of arguments, or is compiled in: a DataType (its
+    An argument is a View, a Native, a Described, a Number, a Fused, a tuple of arguments, or is compiled in: a DataType (its
     carrier), or a plain bool, int, float, str or None.
     """
 

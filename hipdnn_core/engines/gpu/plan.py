@@ -4,6 +4,7 @@ import ctypes
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 from ...graph.errors import unsupported
@@ -11,6 +12,7 @@ from ...graph.model import OpGraph
 from ...graph.tensor import TensorAttributes
 from ...runtime import driver
 from ...runtime.device import Device, DeviceKind
+from ...runtime.tensor_maps import TensorMap
 from ..interface import Plan, PlanStep, resolve_scalar
 from .binaries import Binary
 from .source import Parameter, Source, passing_type
@@ -24,6 +26,8 @@ class Call(NamedTuple):
     binary: int
     grid: Sequence[int]
     first_slot: int
+    descriptors: Sequence[int]
+    """The slots that hold a described tensor's address. Its dims and then its strides follow."""
 
 
 @dataclass
@@ -51,7 +55,7 @@ def scalar_bits(tensor: TensorAttributes, addresses: Mapping[int, int]) -> int:
 
 def interpretable(source: Source) -> Binary:
     """What stands for a code object in the interpreter."""
-    return Binary(source.name, 0, 0, 0, json.dumps([source.text, source.parameters]).encode())
+    return Binary(source.name, 0, 0, 0, [], json.dumps([source.text, source.parameters]).encode())
 
 
 class GpuPlan(Plan):
@@ -60,16 +64,16 @@ class GpuPlan(Plan):
     def __init__(self, graph: OpGraph, device: Device, schedule: Schedule, binaries: list[Binary]) -> None:
         self.schedule, self.binaries, self.workspace_size = schedule, binaries, schedule.workspace_size
         self._scalars = [(slot, graph.tensors[uid]) for slot, uid in schedule.scalars]
-        self._idle: list[driver.Arguments] = []
+        self._idle: list[tuple[driver.Arguments, list[tuple[int, TensorMap]]]] = []
         self._launches: dict[int, list[tuple[tuple[int, ...], int]]] = {}
         if device.ordinal >= 0:
             self._load(device.ordinal)
 
     def execute(self, addresses: Mapping[int, int], workspace: int, device: Device, stream: int) -> None:
         try:
-            arguments = self._idle.pop()
+            arguments, maps = self._idle.pop()
         except IndexError:  # the first call, or other threads are in theirs
-            arguments = driver.Arguments(self.schedule.slots)
+            arguments, maps = self._new_arguments()
         slots = arguments.slots
         for slot, uid, offset in self.schedule.pointers:
             slots[slot] = addresses[uid] + offset
@@ -79,10 +83,10 @@ class GpuPlan(Plan):
         for slot, tensor in self._scalars:
             slots[slot] = scalar_bits(tensor, addresses)
         if device.kind is DeviceKind.GPU:
-            self._launch(device.ordinal, stream, arguments.address)
+            self._launch(device.ordinal, stream, arguments, maps)
         else:
             self._interpret(slots)
-        self._idle.append(arguments)
+        self._idle.append((arguments, maps))
 
     def kernels(self) -> Mapping[str, bytes]:
         return {binary.key: binary.to_bytes() for binary in self.binaries if binary.key}
@@ -110,21 +114,35 @@ class GpuPlan(Plan):
         header["steps"] = [PlanStep(step["kernel"], tuple(step["nodes"]), step["details"]) for step in header["steps"]]
         return cls(graph, device, Schedule(**header), binaries)
 
+    def _new_arguments(self) -> tuple[driver.Arguments, list[tuple[int, TensorMap]]]:
+        slots, maps = self.schedule.slots, []
+        arguments = driver.Arguments(slots)
+        for call in self.schedule.calls:
+            for slot, form in zip(call.descriptors, self.binaries[call.binary].maps):
+                numbers = slots[slot + 1 : slot + 1 + 2 * len(form.box)]
+                maps.append((slot, TensorMap(form, numbers[: len(form.box)], numbers[len(form.box) :])))
+                arguments.redirect(slot, maps[-1][1].address)
+        return arguments, maps
+
     def _load(self, ordinal: int) -> list[tuple[tuple[int, ...], int]]:
         launches = []
-        for place, grid, first_slot in self.schedule.calls:
+        for place, grid, first_slot, _ in self.schedule.calls:
             binary = self.binaries[place]
             shape = binary.function_on(ordinal), *grid, binary.threads, 1, 1, binary.shared_memory
             launches.append((shape, 8 * first_slot))
         return self._launches.setdefault(ordinal, launches)
 
-    def _launch(self, ordinal: int, stream: int, table: int) -> None:
+    def _launch(
+        self, ordinal: int, stream: int, arguments: driver.Arguments, maps: list[tuple[int, TensorMap]]
+    ) -> None:
         launches, launch = self._launches.get(ordinal) or self._load(ordinal), driver.launcher()
         try:
             previous = driver.switch_to(ordinal)
             try:
+                for slot, tensor_map in maps:
+                    tensor_map.point_at(arguments.slots[slot])
                 for shape, offset in launches:
-                    launch(*shape, stream, table + offset, 0)
+                    launch(*shape, stream, arguments.address + offset, 0)
             finally:
                 if previous != ordinal:
                     driver.switch_to(previous)
@@ -134,7 +152,7 @@ class GpuPlan(Plan):
     def _interpret(self, slots: Any) -> None:
         from .interpreter import interpret
 
-        for place, grid, first_slot in self.schedule.calls:
+        for place, grid, first_slot, _ in self.schedule.calls:
             text, parameters = json.loads(self.binaries[place].code)
             source = Source(self.binaries[place].name, text, tuple(Parameter(*each) for each in parameters), ())
-            interpret(source, grid, slots[first_slot : first_slot + len(parameters)])
+            interpret(source, grid, (slots[slot] for slot in count(first_slot)))

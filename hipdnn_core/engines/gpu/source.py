@@ -8,11 +8,11 @@ from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
 from ...runtime.targets import Target
 from .expressions import literal
-from .launch import Fused, Launch, Native, Number
+from .launch import Described, Fused, Launch, Native, Number
 from .memory import INT32_LIMIT, View
 from .storage import NATIVE_FP8, STORAGE
 
-Argument = View | Number | TensorAttributes
+Argument = View | Described | Number | TensorAttributes
 
 
 class Parameter(NamedTuple):
@@ -68,6 +68,9 @@ class Entry:
                 return self._pointer(value, STORAGE[value.dtype].pointee)
             case Native(view=view):
                 return self._pointer(view, NATIVE_FP8.get(view.dtype) or STORAGE[view.dtype].pointee)
+            case Described(view=view):
+                element = (value.native and NATIVE_FP8.get(view.dtype)) or STORAGE[view.dtype].pointee
+                return self._add(value, Parameter(f"tensordesc<{element}{list(value.block)}>"))
             case TensorAttributes():
                 return self._add(value, Parameter(STORAGE[passing_type(value)].pointee))
             case Fused():

@@ -64,16 +64,6 @@ def matmul(
 
 
 @triton.jit
-def _describe(matrices, rows, columns, BM: tl.constexpr, BN: tl.constexpr, FLIPPED: tl.constexpr):
-    pointer, count, gap, pitch = matrices
-    if FLIPPED:
-        descriptor = tl.make_tensor_descriptor(pointer, [count, columns, rows], [gap, pitch, 1], [1, BN, BM])
-    else:
-        descriptor = tl.make_tensor_descriptor(pointer, [count, rows, columns], [gap, pitch, 1], [1, BM, BN])
-    return descriptor
-
-
-@triton.jit
 def _fetch(descriptor, matrix, row, column, BM: tl.constexpr, BN: tl.constexpr, FLIPPED: tl.constexpr):
     if FLIPPED:
         tile = descriptor.load([matrix, column, row]).reshape(BN, BM).T
@@ -92,7 +82,7 @@ def _finish(
     else:
         value = C(c, total, result, m, n, True, m < rows, n < columns)
     if COPY:
-        out.store([result, m0, n0], value.reshape(1, total.shape[0], total.shape[1]))
+        out.store([result * rows + m0, n0], value)
 
 
 @triton.jit
@@ -123,34 +113,31 @@ def copied_matmul(
 ):
     """The copy engine moves the tiles, and each program takes many of them.
 
-    A matrix is a tuple of pointer, count, and the strides of its batch and its outer axis. With `out`, C only computes
-    the result, and the copy engine stores it. Storing in HALVES needs half the shared memory.
+    Operands are descriptors of (batch, outer, contiguous axis). With the descriptor `out` of all results as one tall
+    matrix, C only computes a tile, and the copy engine stores it. Storing in HALVES needs half the shared memory.
     """
-    left, right = _describe(a, rows, depth, BM, BK, FLIP_A), _describe(b, depth, columns, BK, BN, FLIP_B)
-    right2 = _describe(b2, depth, columns, BK, BN, FLIP_B) if TWO else right
     COPY: tl.constexpr = out is not None
-    stored = _describe(out, rows, columns, BM, BN // 2 if HALVES else BN, False) if COPY else left
     down, across = tl.cdiv(rows, BM), tl.cdiv(columns, BN)
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN):
         result, row, column = tile_at(tile, down, across, 8)
         matrix, start = result % batch, result // batch * chunk
-        of_a, of_b = tl.minimum(matrix, a[1] - 1), tl.minimum(matrix, b[1] - 1)
+        of_a, of_b = tl.minimum(matrix, a.shape[0] - 1), tl.minimum(matrix, b.shape[0] - 1)
         total, total2 = tl.zeros((BM, BN), TOTAL), tl.zeros((BM, BN), TOTAL)
         for step in range(chunk // BK):
             k0 = start + step * BK
-            shared = _fetch(left, of_a, row * BM, k0, BM, BK, FLIP_A)
-            total = multiply(shared, _fetch(right, of_b, k0, column * BN, BK, BN, FLIP_B), total, PRECISION, PROMOTE)
+            shared = _fetch(a, of_a, row * BM, k0, BM, BK, FLIP_A)
+            total = multiply(shared, _fetch(b, of_b, k0, column * BN, BK, BN, FLIP_B), total, PRECISION, PROMOTE)
             if TWO:
-                other = _fetch(right2, of_b, k0, column * BN, BK, BN, FLIP_B)
+                other = _fetch(b2, of_b, k0, column * BN, BK, BN, FLIP_B)
                 total2 = multiply(shared, other, total2, PRECISION, PROMOTE)
         finished += tl.num_programs(0)
         result, row, column = tile_at(finished, down, across, 8)
         if HALVES:
             first, second = halves(total)
             first2, second2 = halves(total2)
-            _finish(c, C, stored, first, first2, result, row * BM, column * BN, rows, columns, TWO, COPY)
-            _finish(c, C, stored, second, second2, result, row * BM, column * BN + BN // 2, rows, columns, TWO, COPY)
+            _finish(c, C, out, first, first2, result, row * BM, column * BN, rows, columns, TWO, COPY)
+            _finish(c, C, out, second, second2, result, row * BM, column * BN + BN // 2, rows, columns, TWO, COPY)
         else:
-            _finish(c, C, stored, total, total2, result, row * BM, column * BN, rows, columns, TWO, COPY)
+            _finish(c, C, out, total, total2, result, row * BM, column * BN, rows, columns, TWO, COPY)

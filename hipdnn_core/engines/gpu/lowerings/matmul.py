@@ -13,8 +13,8 @@ from ....ops.matmul import accumulator_type, matmul
 from ....runtime.targets import Target
 from ..access import Space
 from ..expressions import Expr, Outlet, apply, constant, index_along, load
-from ..launch import Launch, Native, Tiles, extent, size
-from ..memory import View
+from ..launch import Described, Launch, Tiles, extent, size
+from ..memory import INT32_LIMIT, View
 from ..planner import Planner, lowers
 from ..products import Arithmetic, Product, padded_strides, partial_sums, plain_writer, rank_tiles, sum_parts
 from ..steps import Step
@@ -39,11 +39,23 @@ class Matrices(NamedTuple):
         flat = replace(view, dims=(dims[0] if strides[0] else 1, *dims[1:]), strides=strides)
         return next((cls(flat, axis == 1) for axis in (2, 1) if flat.fits_descriptor(axis)), None)
 
-    def argument(self, native: bool = True) -> tuple[Any, ...]:
-        view = self.view
-        gap, pitch = (view.strides[axis] or view.vector for axis in (0, 2 if self.flipped else 1))
-        steps = (extent(step, view.vector, wide=True) for step in (gap, pitch))
-        return Native(view) if native else view, size(view.dims[0]), *steps
+    def takes_tiles_of(self, height: int) -> bool:
+        """Whether tiles can be stored as if the matrices were one, without any of them reaching into the next."""
+        (count, rows, columns), (gap, pitch, _) = self.view.dims, self.view.strides
+        is_stacked = count == 1 or (rows % height == 0 and gap == rows * pitch and count * rows < INT32_LIMIT)
+        return is_stacked and not self.flipped and columns % self.view.vector == 0
+
+    def in_tiles(self, rows: int, columns: int) -> Described:
+        if self.flipped:
+            return Described(self.view.transposed((0, 2, 1)), (1, columns, rows))
+        return Described(self.view, (1, rows, columns))
+
+    def stacked(self, rows: int, columns: int) -> Described:
+        """With a third axis, a store would send its tile through shared memory twice."""
+        (count, height, width), (gap, pitch, _) = self.view.dims, self.view.strides
+        return Described(
+            replace(self.view, dims=(count * height, width), strides=(pitch or gap, 1)), (rows, columns), False
+        )
 
 
 class Matmul(Step):
@@ -66,11 +78,10 @@ class Matmul(Step):
         self.promotes = arithmetic.is_fp8 and not target.is_amd and not is_hasty
 
     def choices(self) -> Sequence[Tiles]:
-        accumulators = len(self.bs) * (2 if self.promotes else 1)
         product = replace(self.product, columns=self.product.columns * len(self.bs))
-        largest = 2**14 if self.promotes else 2**15
+        is_shallow = product.depth * self.arithmetic.bytes <= 512  # then the stores take the time
+        largest = 2**14 if self.promotes or is_shallow else 2**15
         ranked = rank_tiles(product, self.arithmetic, self.target, largest, may_split=len(self.bs) == 1)
-        ranked = [replace(t, warps=8) if t.m * t.n * accumulators >= 2**15 else t for t in ranked]
         return [self._with_variant(replace(tiles, n=max(tiles.n // len(self.bs), 16))) for tiles in ranked]
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
@@ -100,11 +111,16 @@ class Matmul(Step):
             yield sum_parts(product, parts, epilogue)
 
     def _with_variant(self, tiles: Tiles) -> Tiles:
-        """Setting the copy engine up pays only for large tiles and a long sum."""
-        is_large = min(tiles.m, tiles.n) >= 64 and self.product.chunk(tiles) * self.arithmetic.bytes >= 512
-        if self.target.has_copy_engine and self.arithmetic.is_fast and is_large and self._described():
-            return replace(tiles, variant="copy+flat+store")
-        return tiles
+        if not (self.target.has_copy_engine and self.arithmetic.is_fast and tiles.m >= 64 and self._described()):
+            return tiles
+        if len(self.bs) == 2:  # flattening a loop of two products stops them from overlapping
+            return replace(tiles, variant="copy+store")
+        if tiles.warps == 4 and tiles.m + tiles.n <= 256 and self.product.tile_count(tiles) > self.target.compute_units:
+            # Two programs share each multiprocessor, so that one's epilogue runs beside the other's products.
+            stages = 3 if (tiles.m + tiles.n) * tiles.k * self.arithmetic.bytes > 24 * 1024 else 4
+            return replace(tiles, stages=stages, variant="copy+flat+store+halves+pairs")
+        is_short = self.product.chunk(tiles) * self.arithmetic.bytes <= 1024
+        return replace(tiles, stages=4, variant="copy+flat+store+halves" if is_short else "copy+flat")
 
     def _described(self) -> list[Matrices]:
         """A and the Bs, if the copy engine can fetch them all."""
@@ -129,14 +145,14 @@ class Matmul(Step):
         a, *bs = self._described()
         (value, view), *others = self.outlet.stores
         out = Matrices.of(view, self.c_space) if tiles.has("store") and tiles.splits == 1 and not others else None
-        if out and (out.flipped or self.product.columns % view.vector):
+        if out and not out.takes_tiles_of(tiles.m):
             out = None
         count = self.product.tile_count(tiles) * tiles.splits
         arguments |= {
-            "a": a.argument(),
-            "b": bs[0].argument(),
-            "b2": bs[1].argument() if arguments["TWO"] else None,
-            "out": out and out.argument(native=False),
+            "a": a.in_tiles(tiles.m, tiles.k),
+            "b": bs[0].in_tiles(tiles.k, tiles.n),
+            "b2": bs[1].in_tiles(tiles.k, tiles.n) if arguments["TWO"] else None,
+            "out": out and out.stacked(tiles.m, tiles.n // (1 + tiles.has("halves"))),
             "tiles": size(count),
             "FLIP_A": a.flipped,
             "FLIP_B": bs[0].flipped,
