@@ -10,7 +10,7 @@ from .tensors import tensor
 
 class PointwiseOps(Declaring):
     def _pointwise(self, mode: Mode, compute_type: TypeLike, name: str, *operands: tensor, **options: Any) -> tensor:
-        arguments = dict(zip(("in_0", "in_1", "in_2"), operands), operation=mode, **options)
+        arguments: dict[str, Any] = dict(zip(("in_0", "in_1", "in_2"), operands), operation=mode, **options)
         return self._add("pointwise", name, compute_type, **arguments)["out_0"]
 
     def add(self, a: tensor, b: tensor, compute_data_type: TypeLike = NOT_SET, name: str = "") -> tensor:

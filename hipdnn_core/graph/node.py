@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import EnumType
 from operator import index
 from typing import Any
 
@@ -36,7 +36,7 @@ class Attr:
     required: bool = False
 
     def convert(self, value: Any) -> Any:
-        if isinstance(self.kind, type) and issubclass(self.kind, Enum):
+        if isinstance(self.kind, EnumType):
             return self.kind[value.name]  # each face and the wire number their enums differently
         if self.kind is float:
             return single_precision(value)

@@ -79,7 +79,7 @@ class TensorAttributes:
 
     @property
     def is_scalar(self) -> bool:
-        """Whether the value comes from the host. The flag alone is not enough: `tensor_like` sets it on any host array."""
+        """Whether the value comes from the host. The flag is not enough: `tensor_like` sets it on any host array."""
         return self.value is not None or (self.is_runtime and self.volume == 1)
 
     @property

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, broadcasts_to, packed_strides, stride_order
@@ -121,7 +122,7 @@ def score_nodes(graph: OpGraph) -> set[Node]:
     return found
 
 
-_SHARED_ATTRS = {
+_SHARED_ATTRS: dict[str, Any] = {
     "alibi_mask": Attr(bool, False),
     "padding_mask": Attr(bool, False),
     "causal_mask": Attr(bool, False),
@@ -292,9 +293,9 @@ def _check_masks(node: Node, size: Attention) -> None:
         _check_per_batch(node, f"cu_seq_len_{side}", node.get(f"cu_seq_len_{side}"), size.batch + 1)
         if f"seq_len_{side}" in node and f"cu_seq_len_{side}" in node:
             raise node.invalid(f"seq_len_{side} and cu_seq_len_{side} cannot both be set")
-        port = length_port(node, side)
-        if port in ("q", "k", "v") and size.bhsd(node[port].strides)[2] < 1:
-            raise node.invalid(f"{node[port]} has no lengths, so its offsets need a positive sequence stride")
+        source = length_port(node, side)
+        if source in ("q", "k", "v") and size.bhsd(node[source].strides)[2] < 1:
+            raise node.invalid(f"{node[source]} has no lengths, so its offsets need a positive sequence stride")
     for port, tensor in (*node.inputs.items(), *node.outputs.items()):
         _check_per_batch(node, f"the ragged offset of {port}", tensor.ragged_offset, size.batch + 1)
 

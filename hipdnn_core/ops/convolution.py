@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, channels_last
@@ -106,7 +107,7 @@ def _infer_gradient(node: Node, port: str) -> None:
     node.produce(port, dims, channels_last(dims))
 
 
-_ATTRS = {
+_ATTRS: dict[str, Any] = {
     **dict.fromkeys(("pre_padding", "post_padding", "stride", "dilation"), Attr(ints, required=True)),
     "conv_mode": Attr(ConvolutionMode, ConvolutionMode.CROSS_CORRELATION),
 }

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 from fractions import Fraction
+from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, channels_last
@@ -111,7 +112,7 @@ def _check_index(node: Node) -> None:
         raise node.invalid(f"the index {index} is {index.dtype.name}, which cannot tell {places} places apart")
 
 
-_ATTRS = {
+_ATTRS: dict[str, Any] = {
     **dict.fromkeys(_LENGTHS, Attr(ints, required=True)),
     "resample_mode": Attr(ResampleMode, required=True),
     "padding_mode": Attr(PaddingMode, PaddingMode.NOT_SET),

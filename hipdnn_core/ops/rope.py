@@ -1,10 +1,12 @@
 """Rotary position embedding, of the kind that pairs each element with the one half a segment further on."""
 
+from typing import Any
+
 from ..graph.layout import broadcasts_to, strides_like
 from ..graph.node import Attr, Node
 from .declaration import declare
 
-_ATTRS = {
+_ATTRS: dict[str, Any] = {
     "output_scale": Attr(float, 1.0),
     "rope_dim": Attr(int, 0),
     "rope_offset_ext": Attr(int),
@@ -41,12 +43,12 @@ def _infer(node: Node) -> None:
     node.produce(result, x.dims, strides_like(x.dims, x.strides))
 
 
-@declare("x freqs", "y", needs_compute_type=False, **_ATTRS)  # type: ignore[arg-type]
+@declare("x freqs", "y", needs_compute_type=False, **_ATTRS)
 def rope(node: Node) -> None:
     """Rotates a segment of the last axis by the angles in freqs, and multiplies the whole by output_scale."""
     _infer(node)
 
 
-@declare("dy freqs", "dx", needs_compute_type=False, **_ATTRS)  # type: ignore[arg-type]
+@declare("dy freqs", "dx", needs_compute_type=False, **_ATTRS)
 def rope_backward(node: Node) -> None:
     _infer(node)

@@ -16,7 +16,7 @@ def view(address: int, dtype: np.dtype, dims: Sequence[int], strides: Sequence[i
         return np.empty(dims, dtype)
     size = dtype.itemsize
     memory = (ctypes.c_char * ((high - low) * size)).from_address(address + low * size)
-    return np.ndarray(dims, dtype, memory, -low * size, [stride * size for stride in strides])
+    return np.ndarray(dims, dtype, memoryview(memory), -low * size, [stride * size for stride in strides])
 
 
 def read(address: int, dtype: DataType, dims: Sequence[int], strides: Sequence[int], bits: int = 0) -> np.ndarray:

@@ -107,5 +107,5 @@ def _backward(node: Node, values: Values) -> None:
             outputs = np.moveaxis(gradient, 2, -1)
             gradient = np.zeros((*outputs.shape[:-1], axis.in_size))
             for source, weight in zip(_sources(node, axis), _weights(node, axis)):
-                np.add.at(gradient, (..., source[weight > 0]), (outputs * weight)[..., weight > 0])
+                np.add.at(gradient, (..., source[weight > 0]), (outputs * weight)[..., weight > 0])  # type: ignore[arg-type]
     values.write(node["dx"], gradient)
