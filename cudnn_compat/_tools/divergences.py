@@ -107,7 +107,7 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
-        "`serialize`, `deserialize`",
+        "`serialize`, `deserialize`, of a graph or a kernel cache",
         "The bytes are hipDNN's format with our kernels: NVIDIA's library cannot read them, nor we its bytes.",
         "Make stored graphs anew. Load only data that you trust as code.",
         "graph.serialize graph.deserialize",
@@ -147,6 +147,18 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
+        "FLOAT matmul, convolution and attention",
+        "They compute in float32, where cuDNN rounds the operands to TF32.",
+        "For TF32's speed, on a card that has it, call `select_numeric_notes([numerical_note.DOWN_CONVERT_INPUTS])`.",
+    ),
+    Divergence(
+        "cuDNN",
+        "Tests that expect `cudnnGraphNotSupportedError`",
+        "They fail, since graphs that cuDNN has no engine for run here.",
+        "Check the result in their place.",
+    ),
+    Divergence(
+        "cuDNN",
         "Dropout and `rng`",
         "A seed gives other random bits than in cuDNN, though the same on every device.",
         "To compare results, take the mask from `rng_dump`.",
@@ -155,7 +167,7 @@ DIVERGENCES = (
     Divergence(
         "cuDNN",
         "Attention's lengths and masks",
-        "Lengths mask even without `use_padding_mask`, a row that sees no key gives zeros, and a BOOLEAN bias is refused.",
+        "Lengths mask without `use_padding_mask`, a row that sees no key gives zeros, and a BOOLEAN bias is refused.",
         "Pass lengths only where they should mask, and hide a key with a bias of `-inf`.",
     ),
     Divergence(

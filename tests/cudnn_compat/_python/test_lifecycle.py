@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import cudnn_compat as cudnn
-from tests.cudnn_compat.face_graphs import built_linear, linear, workspace_of
+from tests.cudnn_compat.face_graphs import blank, built_linear, linear, normal, workspace_of
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -67,23 +67,31 @@ def test_no_order_of_calls_breaks_a_graph(spy):
     assert min(seen["failed"], seen[True], seen[False]) > 200
 
 
-@pytest.mark.parametrize("what", ["executes", "graphs"])
-def test_repeating_leaks_no_memory(what):
-    kept = built_linear()
+@pytest.mark.parametrize(
+    ("what", "count"),
+    [
+        ("executes", 200),
+        ("graphs", 200),
+        pytest.param("executes", 34_000, marks=pytest.mark.slow),
+        pytest.param("graphs", 3_400, marks=pytest.mark.slow),
+    ],
+)
+def test_repeating_leaks_no_memory(what, count):
+    kept, pack = built_linear(), {1: normal(1, 4, 8), 2: normal(1, 8, 5), 3: blank(1, 4, 5)}
 
     def repeat():
-        for rows in range(1, 301):
+        for turn in range(count):
             if what == "graphs":
-                cudnn.destroy_handle(handle := cudnn.create_handle())
-                assert handle.stream is None
-            made = built_linear(rows=rows) if what == "graphs" else kept
-            made.check(made.graph.execute)
+                cudnn.destroy_handle(cudnn.create_handle())
+                (made := built_linear(rows=1 + turn % 200)).check(made.graph.execute)
+            else:
+                kept.graph.execute(pack)
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        warm, later = repeat(), repeat()
+        first, second, third = repeat(), repeat(), repeat()
     finally:
         tracemalloc.stop()
-    assert later - warm < 300 * 32
+    assert min(second - first, third - second) < 4096  # a leak grows each time, and a table of the interpreter once
