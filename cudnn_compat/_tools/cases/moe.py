@@ -46,6 +46,19 @@ def rows_outside_groups(c: Builder) -> None:
     c.output(c.graph.moe_grouped_matmul(**_product(c, 90, starts=(3, 20, 21, 50))), (1, 90, 40))
 
 
+@case("moe_grouped_matmul", (DataType.BFLOAT16,), ("packed",))
+def many_groups(c: Builder) -> None:
+    """Some offsets are out of range."""
+    starts = np.sort(c.random.integers(-5, 100, 135))
+    c.output(c.graph.moe_grouped_matmul(**_product(c, 90, starts=starts.tolist())), (1, 90, 40))
+
+
+@case("moe_grouped_matmul", (DataType.HALF,), ("packed", "permuted"))
+def long_groups(c: Builder) -> None:
+    operands = c.input((1, 700, 264)), c.input((2, 264, 272)), _offsets(c, (0, 301))
+    c.output(c.graph.moe_grouped_matmul(*operands), (1, 700, 272))
+
+
 @case("moe_grouped_matmul")
 def gather(c: Builder) -> None:
     operands = _product(c, 45, "GATHER")

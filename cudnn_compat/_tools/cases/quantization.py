@@ -116,6 +116,16 @@ def int8_odd_blocks(c: Builder) -> None:
     _quantized(c, (2, 9, 25), 7, 2, (DataType.INT8, DataType.HALF))
 
 
+@case("block_scale_quantize", (DataType.FLOAT,))
+def long_blocks(c: Builder) -> None:
+    _quantized(c, (1, 3, 7000), 5000, 2, (E4M3, DataType.FLOAT))
+
+
+@case("block_scale_quantize", (DataType.HALF,))
+def batch_axis(c: Builder) -> None:
+    _quantized(c, (70, 3, 10), 64, 0, (DataType.INT4, DataType.BFLOAT16))
+
+
 @case("block_scale_quantize", (DataType.BFLOAT16,))
 def reordered_scales(c: Builder) -> None:
     y, scale = c.graph.block_scale_quantize(_spread_input(c, (2, 130, 96)), 16)

@@ -20,6 +20,7 @@ from ...ops.attention import score_nodes
 from ...runtime.targets import Target
 from .expressions import Expr, Outlet, Result, Scalar, load
 from .memory import View, temporary
+from .packing import packed, whole_bytes
 from .steps import Pointwise, Step
 
 Lowering = Callable[[Node, "Planner"], None]
@@ -105,8 +106,8 @@ class Planner:
         fits: Callable[[View], bool] = lambda view: True,
         strides: Sequence[int] | None = None,
     ) -> View:
-        """The tensor in memory, with its dims. If it is not there in this type and in a way that fits, it is put into the
-        workspace, with these strides or else packed in its own order."""
+        """The tensor in memory, with its dims. If it is not there in this type and in a way that fits, it is put into
+        the workspace, with these strides or else packed in its own order."""
         dtype, value = dtype or tensor.dtype, self.value(tensor)
         for known in (value, self._stored.get(tensor, value)):
             found = known.to(dtype).view
@@ -165,6 +166,10 @@ class Planner:
         value = value.to(view.dtype)
         if 0 in view.dims or (value.view and value.view.broadcast_to(view.dims) == view.broadcast_to(view.dims)):
             return
+        if in_bytes := whole_bytes(view):
+            spread = temporary(view.dims, view.dtype, packed_strides(view.dims, stride_order(view.dims, view.strides)))
+            self.store(value, spread)
+            value, view = packed(spread, in_bytes, view.bits), in_bytes
         outlet = value.outlet
         if outlet and not self._can_take(outlet, value, view):
             value, outlet = self._without_results(value, outlet), None

@@ -32,8 +32,8 @@ def _narrow(exponent: int, mantissa: int, bias: int, largest: float, specials: s
 
 STORAGE = {
     DataType.DOUBLE: _float("fp64", "tl.float64", 53, 1.79e308),
-    DataType.FLOAT: _float("fp32", "tl.float32", 24, 3.40e38),
-    DataType.BFLOAT16: _float("bf16", "tl.bfloat16", 8, 3.38e38),
+    DataType.FLOAT: _float("fp32", "tl.float32", 24, (2 - 2**-23) * 2.0**127),
+    DataType.BFLOAT16: _float("bf16", "tl.bfloat16", 8, (2 - 2**-7) * 2.0**127),
     DataType.HALF: _float("fp16", "tl.float16", 11, 65504.0),
     DataType.FP8_E4M3: _narrow(4, 3, 7, 448.0, "nan"),
     DataType.FP8_E5M2: _narrow(5, 2, 15, 57344.0, "ieee"),
@@ -110,3 +110,10 @@ def store(pointer: str, offset: str, value: str, mask: str, dtype: DataType, bit
     if bits < 8:
         return f"narrow.store_bits({pointer}, {offset}, {encode(value, dtype)}, {mask}, {bits})"
     return f"tl.store({pointer} + ({offset}), {encode(value, dtype)}, {mask})"
+
+
+def round_up(value: str, dtype: DataType) -> str:
+    """From a float32 that is not negative to the type's next value or else its largest, as a float32."""
+    if STORAGE[dtype].narrow:
+        return f"narrow.round_up({value}, {STORAGE[dtype].narrow})"
+    return f"narrow.round_up_to({value}, {STORAGE[dtype].range[1]}, {STORAGE[dtype].carrier})"

@@ -1,4 +1,4 @@
-"""Floats of 8 bits or fewer, by arithmetic on float32's bits, so that they need no hardware and agree everywhere.
+"""Floats of 8 bits or fewer, by arithmetic on float32's bits, where the GPU has no instruction that agrees.
 
 A format is its exponent bits, mantissa bits, exponent bias and largest value, and its special codes: `ieee` has
 infinities and NaNs, `nan` has all ones as NaN, `fnuz` has minus zero as NaN, `none` has none, and `power` is E8M0.
@@ -6,6 +6,17 @@ infinities and NaNs, `nan` has all ones as NaN, `fnuz` has minus zero as NaN, `n
 
 import triton
 import triton.language as tl
+
+
+def _native_type(bias, _semantic=None):
+    """Triton's type for the format with this bias if the GPU converts it in one instruction, and else void."""
+    options = _semantic and _semantic.builder.options
+    converts = options and options.backend_name == "cuda" and "fp8e4nv" in options.supported_fp8_dtypes
+    return tl.constexpr({7: tl.float8e4nv, 15: tl.float8e5}.get(bias.value, tl.void) if converts else tl.void)
+
+
+# As a builtin it is given the compiler's state. `tl.core.builtin` would refuse the interpreter, which has none.
+setattr(_native_type, tl.core.TRITON_BUILTIN, True)
 
 
 @triton.jit
@@ -25,6 +36,8 @@ def round_nearest(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGE
     if KIND == "power":
         nearest = tl.maximum((_bits(tl.where(x > 0, size, 0.0)) + 0x400000) & 0x7F800000, 0x400000)
         rounded = tl.where(x != x, x, _float(tl.where(_bits(x) < 0x600000, 0x400000, nearest)))
+    elif _native_type(BIAS) != tl.void:
+        rounded = x.to(_native_type(BIAS)).to(tl.float32)
     else:
         # Next to a number whose last place is the format's, float32's own addition does the rounding.
         pivot = _float(tl.maximum(_bits(size) & 0x7F800000, (128 - BIAS) << 23) + ((23 - M) << 23))
@@ -40,11 +53,13 @@ def decode(byte, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: 
     ONES: tl.constexpr = (1 << (E + M)) - 1
     if KIND == "power":
         bits = tl.where(code == ONES, 0x7FC00000, tl.maximum(code << 23, 0x400000))
+    elif KIND == "ieee":  # the upper half of a float16
+        bits = _bits((code << 8).to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32))
+    elif _native_type(BIAS) != tl.void:
+        bits = _bits(byte.to(_native_type(BIAS), bitcast=True).to(tl.float32))
     else:
         bits = _bits(_float((code & ONES) << (23 - M)) * 2.0 ** (127 - BIAS))
-        if KIND == "ieee":
-            bits = tl.where(_float(bits) > LARGEST, bits | 0x7F800000, bits)
-        elif KIND == "nan":
+        if KIND == "nan":
             bits = tl.where((code & ONES) == ONES, 0x7FC00000, bits)
         elif KIND == "fnuz":
             bits = tl.where(code == ONES + 1, 0x7FC00000, bits)
@@ -58,6 +73,10 @@ def encode(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.
     ONES: tl.constexpr = (1 << (E + M)) - 1
     if KIND == "power":
         code = _bits(x) >> 23
+    elif KIND == "ieee":
+        code = x.to(tl.float16).to(tl.int16, bitcast=True) >> 8
+    elif _native_type(BIAS) != tl.void:
+        code = x.to(_native_type(BIAS)).to(tl.uint8, bitcast=True)
     else:
         code = (_bits(tl.abs(x) * 2.0 ** (BIAS - 127)) >> (23 - M)) & ONES
         negative = _bits(x) < 0
@@ -69,11 +88,36 @@ def encode(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.
 
 
 @triton.jit
+def round_up(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.constexpr, KIND: tl.constexpr):
+    """`x` is not negative."""
+    nearest = round_nearest(x, E, M, BIAS, LARGEST, KIND)
+    code = encode(nearest, E, M, BIAS, LARGEST, KIND) + ((nearest < x) & (nearest < LARGEST)).to(tl.uint8)
+    return decode(code, E, M, BIAS, LARGEST, KIND)
+
+
+@triton.jit
+def round_up_to(x, LARGEST: tl.constexpr, TYPE: tl.constexpr):
+    """The same for a float type of 16 or 32 bits."""
+    x = tl.where(x > LARGEST, LARGEST, x)
+    if TYPE.primitive_bitwidth == 16:
+        nearest = x.to(TYPE)
+        code = nearest.to(tl.int16, bitcast=True) + (nearest.to(tl.float32) < x).to(tl.int16)
+        x = code.to(TYPE, bitcast=True).to(tl.float32)
+    return x
+
+
+@triton.jit
 def load_bits(base, index, mask, BITS: tl.constexpr):
     """Elements of 1 or 4 bits. The first of a byte has its lowest bits."""
     SHIFT: tl.constexpr = 3 if BITS == 1 else 1
     byte = tl.load(base + (index >> SHIFT), mask, 0).to(tl.int32)
     return ((byte >> ((index & (8 // BITS - 1)) * BITS).to(tl.int32)) & ((1 << BITS) - 1)).to(tl.uint8)
+
+
+@triton.jit
+def pack_halves(pair):
+    """Two bytes' low halves as one byte."""
+    return ((pair & 15) | (pair >> 4 & 240)).to(tl.uint8)
 
 
 @triton.jit

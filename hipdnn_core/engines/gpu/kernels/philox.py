@@ -34,3 +34,12 @@ def uniform_runs(seed, offset, counter):
     """`uniform` of the indices 4 * counter + (0, 1, 2, 3) at a quarter of the cost; the last axis grows fourfold."""
     a, b, c, d = philox(seed, offset, counter)
     return _unit_interval(tl.interleave(tl.interleave(a, c), tl.interleave(b, d)))
+
+
+@triton.jit
+def normal(seed, offset, index):
+    """Box and Muller's transform of `uniform` at 2 * index and the index after it."""
+    a, b, c, d = philox(seed, offset, index >> 1)
+    odd = (index & 1) != 0
+    radius = tl.sqrt(-2 * tl.log(1 - _unit_interval(tl.where(odd, c, a))))
+    return radius * tl.cos(6.283185307179586 * _unit_interval(tl.where(odd, d, b)))

@@ -1,0 +1,64 @@
+"""Block-scale quantization."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _largest_bits(x):
+    """The bits of magnitudes are ordered as the magnitudes are, with NaN on top, so it propagates."""
+    return tl.max(x.to(tl.int32, bitcast=True) & 0x7FFFFFFF, 2, keep_dims=True)
+
+
+@triton.jit
+def _divided(x, scale, POWERS_OF_TWO: tl.constexpr):
+    if POWERS_OF_TWO:
+        quotient = x * tl.div_rn(tl.full(scale.shape, 1, tl.float32), scale)
+    else:
+        quotient = tl.where(scale == 0, 0.0, tl.div_rn(x, tl.where(scale == 0, 1.0, scale)))
+    return quotient
+
+
+@triton.jit
+def quantize(
+    x,
+    X: tl.constexpr,
+    scale_of,
+    SCALE_OF: tl.constexpr,
+    s,
+    S: tl.constexpr,
+    y,
+    Y: tl.constexpr,
+    rows,
+    length,
+    scale_rows,
+    blocks,
+    BLOCK: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    POWERS_OF_TWO: tl.constexpr,
+):
+    """A tile is BM rows of BN blocks, BK elements of each at a time. Scales may have more rows and blocks than x."""
+    down, across = tl.cdiv(scale_rows, BM), tl.cdiv(blocks, BN)
+    tile = tl.program_id(0)
+    matrix = tile // (down * across)
+    m = (tile // across % down).to(rows.dtype) * BM + tl.arange(0, BM)[:, None, None]
+    block = (tile % across).to(length.dtype) * BN + tl.arange(0, BN)[None, :, None]
+    within = tl.arange(0, BK)[None, None, :]
+    k = block * BLOCK + within
+    k_ok = (within < BLOCK) & (k < length)
+    first = X(x, matrix, m, k, True, m < rows, k_ok)
+    largest = _largest_bits(first)
+    if BLOCK > BK:
+        for start in range(BK, BLOCK, BK):
+            more_ok = (start + within < BLOCK) & (start + k < length)
+            largest = tl.maximum(largest, _largest_bits(X(x, matrix, m, start + k, True, m < rows, more_ok)))
+    scale = SCALE_OF(scale_of, largest.to(tl.float32, bitcast=True))
+    S(s, scale, matrix, m, block, True, m < scale_rows, block < blocks)
+    Y(y, _divided(first, scale, POWERS_OF_TWO), matrix, m, k, True, m < rows, k_ok)
+    if BLOCK > BK:
+        for start in range(BK, BLOCK, BK):
+            more_ok = (start + within < BLOCK) & (start + k < length)
+            more = X(x, matrix, m, start + k, True, m < rows, more_ok)
+            Y(y, _divided(more, scale, POWERS_OF_TWO), matrix, m, start + k, True, m < rows, more_ok)
