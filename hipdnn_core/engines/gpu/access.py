@@ -1,7 +1,7 @@
 """Generates the functions through which a kernel reads its operands and writes its results.
 
-A kernel sees a tensor as a few groups of axes, such as batch, rows and columns. It passes one coordinate for each group,
-which counts the group's elements in row-major order, and then one mask for each group (True where none is needed):
+A kernel sees a tensor as a few groups of axes, such as batch, rows and columns. It passes a coordinate for each group,
+which counts the group's elements in row-major order, and then a mask for each group (True where none is needed):
 
     tile = A(a, batch, m[:, None], k[None, :], True, m_ok[:, None], k_ok[None, :])
     C(c, total, batch, m[:, None], n[None, :], True, m_ok[:, None], n_ok[None, :])
@@ -26,8 +26,8 @@ from .memory import Indexing, View
 class Space:
     """The groups of the axes of `dims`. An axis that is in no group is read at index 0.
 
-    With `static`, the sizes that split a coordinate are compiled in, which makes that faster. The first `uniform` groups
-    have one coordinate for a whole tile, and their code is then the same for every size and stride.
+    With `static`, the sizes that split a coordinate are compiled in, which makes that faster. The first `uniform`
+    groups have one coordinate for a whole tile, and their code is then the same for every size and stride.
     """
 
     def __init__(self, dims: Sequence[int], *groups: Sequence[int], static: bool = False, uniform: int = 0) -> None:
@@ -65,13 +65,14 @@ class Space:
 
     def writer(self, outlet: Outlet) -> Fused:
         """`X(x, *results, *coordinates, *masks)` does the outlet's stores, if it has any, after all of its loads."""
-        code = _Code(self, [value for value, _ in outlet.stores])
+        loads = [part for part in outlet.parts if isinstance(part, Load)]
+        code, every = _Code(self, [*loads, *(value for value, _ in outlet.stores)]), range(len(self.groups))
+        last_load = max((code.line_of(part) for part in loads), default=0)
         for value, view in outlet.stores:
-            every = range(len(self.groups))
             pointer, offset = code.argument(view), code.offset(view, every)
-            code.lines.append(
-                storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
-            )
+            store = storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
+            # Triton 3.6's layout pass can fail if a value is used again before its store.
+            code.lines[max(code.line_of(value), last_load)] += f"\n    {store}"
         return code.finish("write", len(outlet.results))
 
 
@@ -96,6 +97,9 @@ class _Code:
         # Triton confuses functions of one name, so the name follows from the text.
         name = f"{kind}_{hashlib.blake2b(rest.encode(), digest_size=8).hexdigest()}"
         return Fused(name, f"@triton.jit\ndef {name}{rest}", tuple(self.arguments) or (0,), self.parts)
+
+    def line_of(self, part: Expr) -> int:
+        return int(self.names[part][1:])
 
     def argument(self, value: Any, role: Any = None) -> str:
         """One argument serves each role. Equal numbers are not merged, or the code would depend on their values."""

@@ -71,6 +71,7 @@ def _mend(scope: Any) -> None:
     scope.set_attr(InterpreterBuilder, "create_dot", _dot)
     scope.set_attr(InterpreterBuilder, "get_bf16", lambda _, value: _handle(np.float32([value]), tl.bfloat16))
     scope.set_attr(InterpreterBuilder, "binary_op", _binary)
+    scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
     scope.set_attr(interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False))
     for name, function in _LIBDEVICE.items():
         scope.set_attr(libdevice, name, partial(_elementwise, function))
@@ -116,6 +117,16 @@ def _binary(builder: Any, a: Any, b: Any, operation: Callable[..., np.ndarray]) 
         return _plain_binary(builder, a, b, operation)
     result = operation(_numbers(a), _numbers(b))
     return _handle(result, tl.int1 if result.dtype == np.bool_ else a.dtype.scalar)
+
+
+def _reduce_by_halves(reducer: Any, inputs: Sequence[Any]) -> list[Any]:
+    """A reduction with a function of our own, which Triton would call once for each element."""
+    values, axis = reducer.unravel(inputs, reducer.axis)
+    while values[0].handle.data.shape[axis] > 1:
+        halves = [[reducer.to_tensor(half, v.dtype) for half in np.split(v.handle.data, 2, axis)] for v in values]
+        combined = reducer.combine_fn(*(pair[side] for side in (0, 1) for pair in halves))
+        values = combined if isinstance(combined, tuple) else [combined]
+    return [v if reducer.keep_dims else reducer.to_tensor(v.handle.data.squeeze(axis), v.dtype) for v in values]
 
 
 def _elementwise(function: Callable[..., np.ndarray], *operands: Any) -> Any:

@@ -115,25 +115,28 @@ class BatchNormRelu(Workload):
     batch: int
     channels: int
     side: int
+    layout: Literal["NHWC", "NCHW"] = "NHWC"
 
     family = _FAMILY
 
     def __str__(self) -> str:
-        return f"batch norm training, ReLU, {self.batch} x {self.channels} x {self.side} x {self.side}"
+        shape = f"{self.batch} x {self.channels} x {self.side} x {self.side}"
+        return f"batch norm training, ReLU, {shape}{', NCHW' * (self.layout == 'NCHW')}"
 
     def resized(self) -> Self:
         return replace(self, batch=other_size(self.batch))
 
     def declare(self, d: Declaration) -> None:
         image, channel = (self.batch, self.channels, self.side, self.side), (1, self.channels, 1, 1)
+        order = _NHWC if self.layout == "NHWC" else (0, 1, 2, 3)
         names = "scale", "bias", "in_running_mean", "in_running_var"
         normalized, *stats = d.graph.batchnorm(
-            input=d.input("x", image, _NHWC),
+            input=d.input("x", image, order),
             **{name: d.input(name, channel, dtype=DataType.FLOAT) for name in names},
             epsilon=d.scalar("epsilon", _EPSILON),
             momentum=d.scalar("momentum", _MOMENTUM),
         )
-        d.output("y", d.graph.relu(input=normalized), image, _NHWC)
+        d.output("y", d.graph.relu(input=normalized), image, order)
         for name, tensor in zip(("mean", "inv_variance", "running_mean", "running_var"), stats, strict=True):
             d.output(name, tensor, channel, dtype=DataType.FLOAT, is_inferred=True)
 

@@ -1,0 +1,227 @@
+"""Kernels that combine the columns of each row into totals, and then write what follows from them.
+
+Rows are the axes that a reduction keeps and columns are those that it removes, however they lie in memory. The loaders
+ROW, COLUMN and ELEMENT each give a tuple of the values that vary in that way. Every other generated function is
+arithmetic on the three tuples, and a round's totals are appended to the row's:
+
+- FIRST and SECOND give the terms of a round, which are combined as `sum`, `sums` (two at once), `product`, `max` or
+  `min`;
+- S stores a result for each row and Y one for each element;
+- ACROSS gives terms that are summed over the rows instead, and A stores one program's share of those sums.
+"""
+
+import triton
+import triton.language as tl
+
+from . import functions
+
+
+@triton.jit
+def _multiply(a, b):
+    return a * b
+
+
+@triton.jit
+def _add_pairs(a, b, c, d):
+    return a + c, b + d
+
+
+@triton.jit
+def _neutral(HOW: tl.constexpr, TYPE: tl.constexpr):
+    if HOW == "max":
+        value = tl.full((), -(2**63) if TYPE == tl.int64 else float("-inf"), TYPE)
+    elif HOW == "min":
+        value = tl.full((), 2**63 - 1 if TYPE == tl.int64 else float("inf"), TYPE)
+    else:
+        value = tl.full((), 1 if HOW == "product" else 0, TYPE)
+    return value
+
+
+@triton.jit
+def _start(HOW: tl.constexpr, TYPE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    """Each thread combines its own terms, so that threads need to meet only once, in `_finish`."""
+    running = (tl.broadcast_to(_neutral(HOW, TYPE), (BM, BN)),)
+    if HOW == "sums":
+        running = running + running
+    return running
+
+
+@triton.jit
+def _take(running, terms, ok, HOW: tl.constexpr):
+    taken = ()
+    for place in tl.static_range(len(running)):
+        so_far = running[place]
+        term = tl.where(ok, terms[place], _neutral(HOW, so_far.dtype))
+        if HOW == "max":
+            taken += (functions.maximum(so_far, term),)
+        elif HOW == "min":
+            taken += (functions.minimum(so_far, term),)
+        elif HOW == "product":
+            taken += (so_far * term,)
+        else:
+            taken += (so_far + term,)
+    return taken
+
+
+@triton.jit
+def _finish(running, AXIS: tl.constexpr, HOW: tl.constexpr):
+    if HOW == "sums":
+        totals = tl.reduce(running, AXIS, _add_pairs, keep_dims=True)
+    elif HOW == "max":
+        totals = (tl.reduce(running[0], AXIS, functions.maximum, keep_dims=True),)
+    elif HOW == "min":
+        totals = (tl.reduce(running[0], AXIS, functions.minimum, keep_dims=True),)
+    elif HOW == "product":
+        totals = (tl.reduce(running[0], AXIS, _multiply, keep_dims=True),)
+    else:
+        totals = (tl.sum(running[0], AXIS, keep_dims=True),)
+    return totals
+
+
+@triton.jit
+def _held_round(
+    f, F: tl.constexpr, HOW: tl.constexpr, TYPE: tl.constexpr, of_row, of_columns, held, m, ns, m_ok, ns_ok
+):
+    running = _start(HOW, TYPE, m.shape[0], ns[0].shape[1])
+    for k in tl.static_range(len(ns)):
+        running = _take(running, F(f, of_row, of_columns[k], held[k], m, ns[k], m_ok, ns_ok[k]), ns_ok[k], HOW)
+    return of_row + _finish(running, 1, HOW)
+
+
+@triton.jit
+def _rows_of(run, tile, rows, BM: tl.constexpr):
+    within = tile * BM + tl.arange(0, BM)[:, None]
+    return run * rows + within, within < rows
+
+
+@triton.jit
+def _load_rows(row, ROW: tl.constexpr, element, ELEMENT: tl.constexpr, run, tile, rows, ns, ns_ok, BM: tl.constexpr):
+    m, m_ok = _rows_of(run, tile, rows, BM)
+    held = ()
+    for k in tl.static_range(len(ns)):
+        held += (ELEMENT(element, m, ns[k], m_ok, ns_ok[k]),)
+    return ROW(row, m, tile, m_ok, True), held
+
+
+@triton.jit
+def held_rows(
+    row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr,
+    first, FIRST: tl.constexpr, FIRST_HOW: tl.constexpr, second, SECOND: tl.constexpr, SECOND_HOW: tl.constexpr,
+    s, S: tl.constexpr, y, Y: tl.constexpr, across, ACROSS: tl.constexpr, ACROSS_HOW: tl.constexpr, a, A: tl.constexpr,
+    rows, columns, parts, TYPE: tl.constexpr, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr,
+    RAGGED: tl.constexpr, SPREAD: tl.constexpr, LOOP: tl.constexpr, AHEAD: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    """Holds BM rows in registers, as K pieces of BN columns, so that memory is read once.
+
+    `parts` programs share each run of `rows` rows. With LOOP, they are fewer than its tiles.
+    """
+    program = tl.program_id(0).to(INDEX)
+    run, part = (program // parts, program % parts) if ACROSS is not None else (0, program)
+    ns, ns_ok, of_columns = (), (), ()
+    for k in tl.static_range(K):
+        n = k * BN + tl.arange(0, BN)[None, :]
+        ns += (n,)
+        ns_ok += (n < columns if RAGGED and k == K - 1 else tl.full((1, BN), True, tl.int1),)
+        # With the tile's shape, a load gets the tile's layout and need not pass through shared memory.
+        of_columns += (COLUMN(column, program, tl.broadcast_to(n, (BM if SPREAD else 1, BN)), True, ns_ok[k]),)
+    sums = _start(ACROSS_HOW, TYPE, BM, BN)
+    shares = ()
+    for _ in tl.static_range(K):
+        shares += (sums,)
+
+    if AHEAD:
+        coming = _load_rows(row, ROW, element, ELEMENT, run, part, rows, ns, ns_ok, BM)
+    for step in tl.range(tl.cdiv(tl.cdiv(rows, BM) - part, parts) if LOOP else 1, num_stages=STAGES):
+        tile = part + step * parts
+        m, m_ok = _rows_of(run, tile, rows, BM)
+        if AHEAD:
+            of_row, held = coming
+            coming = _load_rows(row, ROW, element, ELEMENT, run, tile + parts, rows, ns, ns_ok, BM)
+        else:
+            of_row, held = _load_rows(row, ROW, element, ELEMENT, run, tile, rows, ns, ns_ok, BM)
+        after_first = _held_round(first, FIRST, FIRST_HOW, TYPE, of_row, of_columns, held, m, ns, m_ok, ns_ok)
+        if SECOND is not None:
+            known = _held_round(second, SECOND, SECOND_HOW, TYPE, after_first, of_columns, held, m, ns, m_ok, ns_ok)
+        else:
+            known = after_first
+        grown = ()
+        for k in tl.static_range(K):
+            if Y is not None:
+                Y(y, known, of_columns[k], held[k], m, ns[k], m_ok, ns_ok[k])
+            if ACROSS is not None:
+                terms = ACROSS(across, known, of_columns[k], held[k], m, ns[k], m_ok, ns_ok[k])
+                grown += (_take(shares[k], terms, m_ok, ACROSS_HOW),)
+        if ACROSS is not None:
+            shares = grown
+        if S is not None:
+            S(s, known, 0, 0, m, program * 0, m_ok, True)
+
+    if ACROSS is not None:
+        for k in tl.static_range(K):
+            A(a, _finish(shares[k], 0, ACROSS_HOW), 0, 0, program, ns[k], True, ns_ok[k])
+
+
+@triton.jit
+def _load_block(column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, m, m_ok, n, columns, K: tl.constexpr):
+    """All of a block's loads come before its arithmetic and its stores, so that they are in flight together."""
+    pieces = ()
+    for k in tl.static_range(K):
+        at = n + k * n.shape[1]
+        ok = at < columns
+        pieces += ((at, ok, COLUMN(column, m, at, m_ok, ok), ELEMENT(element, m, at, m_ok, ok)),)
+    return pieces
+
+
+@triton.jit
+def _streamed_round(
+    f, F: tl.constexpr, HOW: tl.constexpr, TYPE: tl.constexpr, of_row, column, COLUMN: tl.constexpr,
+    element, ELEMENT: tl.constexpr, m, m_ok, columns, split, splits, BN: tl.constexpr, K: tl.constexpr,
+    STAGES: tl.constexpr,
+):  # fmt: skip
+    running = _start(HOW, TYPE, m.shape[0], BN)
+    for block in tl.range(split, tl.cdiv(columns, K * BN), splits, num_stages=STAGES):
+        start = block * (K * BN) + tl.arange(0, BN)[None, :]
+        pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
+        for k in tl.static_range(K):
+            n, n_ok, of_column, held = pieces[k]
+            running = _take(running, F(f, of_row, of_column, held, m, n, m_ok, n_ok), n_ok, HOW)
+    return of_row + _finish(running, 1, HOW)
+
+
+@triton.jit
+def streamed_rows(
+    row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr,
+    first, FIRST: tl.constexpr, FIRST_HOW: tl.constexpr, second, SECOND: tl.constexpr, SECOND_HOW: tl.constexpr,
+    s, S: tl.constexpr, y, Y: tl.constexpr, rows, columns, splits, TYPE: tl.constexpr, INDEX: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    """Walks along BM rows in blocks of K * BN columns, once for each round and once more for Y.
+
+    `splits` programs take the blocks in turn, and S gets the program's number among them as its column. Y goes
+    backwards, to start with what a round has just left in the cache.
+    """
+    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(rows, BM)
+    split = program // tiles
+    m = program % tiles * BM + tl.arange(0, BM)[:, None]
+    m_ok = m < rows
+    known = ROW(row, m, split, m_ok, True)
+    if FIRST is not None:
+        known = _streamed_round(
+            first, FIRST, FIRST_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
+            BN, K, STAGES,
+        )  # fmt: skip
+    if SECOND is not None:
+        known = _streamed_round(
+            second, SECOND, SECOND_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
+            BN, K, STAGES,
+        )  # fmt: skip
+    if S is not None:
+        S(s, known, 0, 0, m, split, m_ok, True)
+    if Y is not None:
+        blocks = tl.cdiv(columns, K * BN)
+        for block in tl.range(split, blocks, splits, num_stages=STAGES):
+            start = (blocks - 1 - block) * (K * BN) + tl.arange(0, BN)[None, :]
+            pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
+            for k in tl.static_range(K):
+                n, n_ok, of_column, held = pieces[k]
+                Y(y, known, of_column, held, m, n, m_ok, n_ok)
