@@ -105,7 +105,8 @@ def _fitting_kernels(planned: Planned, target: Target, device: Device, knobs: Ma
         if needs <= target.shared_memory:
             return kernels
     raise unsupported(
-        f"the kernel for {planned.nodes} needs {needs} bytes of shared memory, and {target.arch} has {target.shared_memory}"
+        f"the kernel for {planned.nodes} needs {needs} bytes of shared memory, "
+        f"and {target.arch} has {target.shared_memory}"
     )
 
 

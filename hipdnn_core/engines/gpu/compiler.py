@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
@@ -54,10 +55,14 @@ def compiled(source: Source, target: Target) -> Any:
     with defined(source) as function:
         signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
         options = {"enable_fp_fusion": True, **dict(source.options)}
+        request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
         try:
-            return triton.compile(
-                ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
-            )
+            try:
+                return triton.compile(*request)
+            except OSError:  # Triton cannot compile without a cache of its own that it can write
+                with TemporaryDirectory() as folder, triton.knobs.cache.scope():
+                    triton.knobs.cache.dir = folder
+                    return triton.compile(*request)
         except Exception as error:
             cause: BaseException = error
             while cause.__cause__:

@@ -157,7 +157,7 @@ class Planner:
             value.nodes += (self._node.name,)
         if home := self.homes.get(tensor):
             self.store(value, home)
-            self._stored[tensor] = load(home)
+            self._stored[tensor] = load(home).to(tensor.dtype)
         if len(value.parts) > _LARGEST_EXPRESSION:
             self._values[tensor] = self._in_memory(tensor)
 

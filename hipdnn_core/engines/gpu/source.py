@@ -1,4 +1,4 @@
-"""Turns a launch into a kernel with a flat list of arguments, whose text and signature say all that its code depends on."""
+"""Turns a launch into a kernel with flat arguments, whose text and signature say all that its code depends on."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
 from ...runtime.targets import Target
 from .expressions import literal
-from .launch import Described, Fused, Launch, Native, Number
+from .launch import Described, Fused, Launch, Native, Number, Record
 from .memory import INT32_LIMIT, View
 from .storage import NATIVE_FP8, STORAGE
 
@@ -42,13 +42,9 @@ class Entry:
         self.functions: list[Fused] = []
         self._parameters: list[Parameter] = []
         self._buffer_accesses = launch.forward_only and target.is_amd
-        given = []
-        for key, value in launch.arguments.items():
-            given.append(f"{key}={self._text(value)}")
-            if isinstance(value, Fused):
-                given.append(f"{key.upper()}={value.name}")
+        given = self._named(launch.arguments)
         names = ", ".join(f"a{place}" for place in range(len(self.arguments)))
-        rest = f"({names}):\n    {launch.kernel}({', '.join(given)})\n"
+        rest = f"({names}):\n    {launch.kernel}({given})\n"
         name = f"{launch.kernel.partition('.')[2]}_{hashlib.blake2b(rest.encode(), digest_size=4).hexdigest()}"
         texts = [*dict.fromkeys(function.text for function in self.functions), f"@triton.jit\ndef {name}{rest}"]
         tiles = launch.tiles
@@ -59,6 +55,14 @@ class Entry:
             options |= {"maxnreg": tiles.registers}
         chosen = tuple(item for item in options.items() if item[1])
         self.source = Source(name, "\n\n".join(texts), tuple(self._parameters), chosen)
+
+    def _named(self, arguments: dict[str, Any]) -> str:
+        given = []
+        for key, value in arguments.items():
+            given.append(f"{key}={self._text(value)}")
+            if isinstance(value, Fused):
+                given.append(f"{key.upper()}={value.name}")
+        return ", ".join(given)
 
     def _text(self, value: Any) -> str:
         match value:
@@ -76,6 +80,8 @@ class Entry:
             case Fused():
                 self.functions.append(value)
                 return self._text(value.arguments)
+            case Record():
+                return f"{value.kind}({self._named({k: v for k, v in value.fields.items() if v is not None})})"
             case tuple():
                 return f"({''.join(f'{self._text(member)}, ' for member in value)})"
             case DataType():

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements. They change the strides of an expression's loads, or where a kernel stores its result."""
+"""Ops that rearrange elements. They change the strides of an expression's loads, or where a result is stored."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -18,10 +18,15 @@ def _inverse(order: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def _give_home(planner: Planner, tensor: TensorAttributes, home: View | None) -> None:
-    """Have a virtual tensor's producer write it straight into its place in a later tensor."""
-    if home and tensor.is_virtual and tensor.dtype == home.dtype and tensor not in planner.homes:
-        planner.homes[tensor] = home
+def _give_home(planner: Planner, node: Node, x: TensorAttributes, home: View | None) -> None:
+    """Have a virtual input's producer write it straight into its place in a later tensor.
+
+    A home of another type is for this node alone, and must round the values as the nodes on the way there would.
+    """
+    if home and x.is_virtual and x not in planner.homes and node["y"].dtype in (x.dtype, home.dtype):
+        is_private = len(planner.readers[x]) == 1
+        if x.dtype == home.dtype or is_private:
+            planner.homes[x] = home
 
 
 def _define_view(
@@ -31,7 +36,7 @@ def _define_view(
     x = node["x"]
     value = planner.value(x).reindexed(x.dims, change)
     if value is None or x in planner.homes:
-        view = planner.view(x, fits=lambda view: change(view) is not None, strides=strides)
+        view = planner.view(x, planner.homes.get(x, x).dtype, lambda view: change(view) is not None, strides)
         value = load(view).reindexed(x.dims, change)
     assert value is not None
     planner.define(node["y"], value)
@@ -40,7 +45,7 @@ def _define_view(
 @places(transpose)
 def _place_transpose(node: Node, planner: Planner) -> None:
     home = planner.homes.get(node["y"])
-    _give_home(planner, node["x"], home and home.transposed(_inverse(node.attr("permutation"))))
+    _give_home(planner, node, node["x"], home and home.transposed(_inverse(node.attr("permutation"))))
 
 
 @lowers(transpose)
@@ -72,7 +77,7 @@ def _reshaped(node: Node, leaf: Indexed, source: TensorAttributes, target: Tenso
 @places(reshape)
 def _place_reshape(node: Node, planner: Planner) -> None:
     if (home := planner.homes.get(node["y"])) and _keeps_elements(node):
-        _give_home(planner, node["x"], _reshaped(node, home, node["y"], node["x"]))
+        _give_home(planner, node, node["x"], _reshaped(node, home, node["y"], node["x"]))
 
 
 @lowers(reshape)
@@ -99,7 +104,7 @@ def _shares(node: Node, whole: View) -> list[tuple[TensorAttributes, View]]:
 def _place_concatenate(node: Node, planner: Planner) -> None:
     whole = planner.homes[node["y"]] = planner.destination(node["y"])
     for part, share in _shares(node, whole):
-        _give_home(planner, part, share)
+        _give_home(planner, node, part, share)
 
 
 @lowers(concatenate)
@@ -107,5 +112,5 @@ def _concatenate(node: Node, planner: Planner) -> None:
     whole = planner.homes[node["y"]]
     for part, share in _shares(node, whole):
         if planner.homes.get(part) != share:
-            planner.store(planner.value(part), share)
+            planner.store(planner.value(part).to(node["y"].dtype), share)
     planner.define(node["y"], load(whole))

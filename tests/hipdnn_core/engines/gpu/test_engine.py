@@ -1,0 +1,47 @@
+"""The GPU engine against the reference: every row of the case table, and random graphs."""
+
+import pytest
+
+from cudnn_compat._tools.cases import CASES
+from hipdnn_core import OPS, Device, DeviceKind, find_target, read_graph, write_graph
+from hipdnn_core.testing import build_for, build_reference, run_plan
+from tests import random_graphs
+
+FAMILIES = ["gfx942", "sm_90", "gfx1201"]
+
+
+def check(case, dtype, layout, device, skew=0):
+    built = case.on(dtype, layout)
+    graph = built.lowered()
+    got = run_plan(build_for(read_graph(write_graph(graph)), device), built.inputs, skew)
+    built.check(got, run_plan(build_reference(graph), built.inputs))
+
+
+def interpreting(device, arch):
+    return device if device.kind is DeviceKind.GPU else Device(device.kind, find_target(arch))
+
+
+def test_every_op_has_a_row():
+    graphs = [case.on(case.types[0], case.layouts[0]).lowered() for case in CASES.values()]
+    assert {node.op.name for graph in graphs for node in graph.live_nodes} == set(OPS)
+
+
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(CASES)), ids=list(CASES))
+def test_a_row_matches_the_reference(turn, name, device):
+    case = CASES[name]
+    dtype, layout = case.types[turn % len(case.types)], case.layouts[turn // 3 % len(case.layouts)]
+    check(case, dtype, layout, interpreting(device, FAMILIES[turn // 2 % 2]), skew=turn % 5 % 4 * (turn % 4 == 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_row_matches_in_every_type_and_layout(name, device):
+    case = CASES[name]
+    for row, dtype in enumerate(case.types):
+        for column, layout in enumerate(case.layouts):
+            check(case, dtype, layout, interpreting(device, FAMILIES[(row + column) % len(FAMILIES)]))
+
+
+@pytest.mark.parametrize("seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 200))])
+def test_a_random_graph_matches_the_reference(seed, device):
+    random_graphs.check(seed, interpreting(device, FAMILIES[seed // 3 % len(FAMILIES)]))
