@@ -183,7 +183,7 @@ class SiluMul(Workload):
 
 @dataclass(frozen=True)
 class Copy(Workload):
-    """Measures the card's bandwidth."""
+    """Measures the card's bandwidth. It negates, since a plain copy in a graph goes to the slower copy engines."""
 
     count: int
 
@@ -194,7 +194,7 @@ class Copy(Workload):
 
     def declare(self, d: Declaration) -> None:
         dims = 1, 1, self.count
-        d.output("y", d.graph.identity(input=d.input("x", dims)), dims)
+        d.output("y", d.graph.neg(input=d.input("x", dims)), dims)
 
     def eager(self, t: Tensors) -> Eager:
-        return lambda: {"y": t["x"].clone()}
+        return lambda: {"y": t["x"].neg()}

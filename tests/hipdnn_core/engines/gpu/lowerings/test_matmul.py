@@ -14,7 +14,7 @@ def hopper(device):
 
 
 def operand(c, dims, column_major, dtype=None):
-    count, rows, columns = dims
+    _, rows, columns = dims
     pitch = -(-(rows if column_major else columns) // 16) * 16
     strides = (pitch * columns, 1, pitch) if column_major else (pitch * rows, pitch, 1)
     return c.input(dims, dtype, strides=strides)
