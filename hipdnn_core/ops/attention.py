@@ -122,6 +122,16 @@ def score_nodes(graph: OpGraph) -> set[Node]:
     return found
 
 
+def score_path(graph: OpGraph, result: TensorAttributes) -> list[Node]:
+    """The pointwise nodes that lead from the scores to `result`, in order."""
+    inside, needed, path = score_nodes(graph), {result}, []
+    for node in reversed(graph.live_nodes):
+        if node in inside and node.get("out_0") in needed:
+            path.append(node)
+            needed.update(node.inputs.values())
+    return path[::-1]
+
+
 _SHARED_ATTRS: dict[str, Any] = {
     "alibi_mask": Attr(bool, False),
     "padding_mask": Attr(bool, False),

@@ -80,6 +80,17 @@ class Fused:
 
 
 @dataclass(frozen=True)
+class Record:
+    """Arguments that arrive together as `kind`, which is `module.NamedTuple` of the `kernels` package.
+
+    A field that is None keeps its default.
+    """
+
+    kind: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Launch:
     """A call of `kernel`, which is `module.function` of the `kernels` package.
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...graph.model import OpGraph
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
-from ...ops.attention import MASK_TILE, narrow_type, score_nodes, sdpa, sdpa_backward
+from ...ops.attention import MASK_TILE, narrow_type, score_path, sdpa, sdpa_backward
 from ...ops.pointwise import PointwiseMode, operand_ports
 from .attention_operands import BLOCK_ELEMENTS, Group, Operands
 from .philox import uniform
@@ -68,7 +67,7 @@ class Block:
         if port not in self.node:
             return given
         self._known[self.node[port]] = given
-        for node in _score_path(self.operands.values.graph, self.node[f"modified_{port}"]):
+        for node in score_path(self.operands.values.graph, self.node[f"modified_{port}"]):
             mode, out = node.attr("operation"), node["out_0"]
             if mode == PointwiseMode.GEN_INDEX:
                 result = self.indices[node.attr("axis")]
@@ -91,16 +90,6 @@ class Block:
         """`x` as the next product sees it: scaled, rounded to the fp8 type of the port if it has one, and descaled."""
         x, dtype = x * self.operands.factor(f"scale_{name}"), narrow_type(self.node, port)
         return (round_to(x, dtype).astype(x.dtype) if dtype else x) * self.operands.factor(f"descale_{name}")
-
-
-def _score_path(graph: OpGraph, result: TensorAttributes) -> list[Node]:
-    """The pointwise nodes that lead from the scores to `result`, in order."""
-    inside, needed, path = score_nodes(graph), {result}, []
-    for node in reversed(graph.live_nodes):
-        if node in inside and node.get("out_0") in needed:
-            path.append(node)
-            needed.update(node.inputs.values())
-    return path[::-1]
 
 
 def _blocks(operands: Operands, group: Group) -> Iterator[Block]:

@@ -1,0 +1,91 @@
+"""Attention's forward pass."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ....graph.errors import unsupported
+from ....graph.node import Node
+from ....ops.attention import MASK_TILE, attention_score, sdpa
+from ..expressions import constant, load
+from ..launch import Launch, Record, Tiles, cdiv, size
+from ..memory import temporary
+from ..planner import Planner, lowers
+from ..steps import Step
+from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step
+from .attention_scores import LOG2_E, Scores, dump_dropout, operand_type
+from .attention_tiles import copying, forward_tiles, together
+
+_ROW_RESULTS = ("stats", "max", "sum_exp")
+_ONE_COLUMN = ((0, 1),)
+
+
+class Forward(Step):
+    """Its variants: `pack` puts the heads that share K and V into one tile, `copy` uses the copy engine, and `lag` runs
+    the product with V beside the next softmax."""
+
+    tunable = "m n warps stages splits variant"
+
+    def __init__(self, operands: Operands) -> None:
+        node, dtype = operands.node, operand_type(operands, list("qkv"), may_stay_fp8=True)
+        self.scores, self.multiplies = Scores(operands, dtype), [dtype]
+        self.q, self.k, self.v = (operands.rows(port, dtype) for port in "qkv")
+        self.sink, self.amax_s = self.scores.sink(), operands.amax("amax_s")
+        self.outputs = {"o": Output(operands, "o", operands.factor("descale_s", "descale_v"), operands.factor("scale_o"))}
+        for port in filter(node.__contains__, _ROW_RESULTS):
+            in_bits = port == "stats" and node.attr("stats_use_log2")
+            self.outputs[port] = Output(operands, port, scale=constant(LOG2_E) if in_bits else None)
+        self.group = 1 if "block_mask" in node else math.gcd(self.k.group, self.v.group)
+
+    def choices(self) -> Sequence[Tiles]:
+        return forward_tiles(self.scores, self.group)
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        scores, sizes = self.scores, self.scores.size
+        is_masked = "block_mask" in scores.node
+        if is_masked and max(tiles.m, tiles.n) > MASK_TILE:
+            raise unsupported(f"a block mask needs tiles of at most {MASK_TILE}, not {tiles.m} x {tiles.n}")
+        if scores.dtype.bits == 8:
+            tiles = replace(tiles, n=max(tiles.n, 32))
+        pack, rows = self.group if tiles.has("pack") else 1, sizes.batch * sizes.heads * sizes.queries
+        resident, streamed = copying(scores, tiles, (self.k, self.v))
+        writers = {port: out.writer(self.v.parts if port == "o" else _ONE_COLUMN) for port, out in self.outputs.items()}
+        partial = temporary((rows, tiles.splits, 4 + sum(self.v.parts[-1])), FLOAT) if tiles.splits > 1 else None
+        shared = {
+            "scores": scores.record,
+            "results": Record("attention.Results", {**dict.fromkeys(_ROW_RESULTS, ABSENT), **writers, "amax_s": self.amax_s}),
+            "partial": partial,
+            "splits": size(tiles.splits) if partial else 1,
+        }
+        sharers = self.group // pack
+        arguments = {
+            "q": self.q.reader(tiles.m * (resident and pack == 1)),
+            "k": self.k.reader(tiles.n * streamed),
+            "v": self.v.reader(tiles.n * streamed),
+            "together": size(together(scores, sizes.keys) * sharers),
+            **({"sink": self.sink} if self.sink else {"sink": 0, "SINK": None}),
+            "BM": tiles.m,
+            "BN": tiles.n,
+            "PACK": pack,
+            "RETREAT": streamed and scores.has_lengths,
+            "LAG": tiles.has("lag") and not is_masked and scores.is_plain and scores.dtype.bits == 16,
+            "DIES": scores.planner.target.dies,
+        }
+        programs = sizes.batch * sizes.heads // pack * cdiv(sizes.queries * pack, tiles.m) * tiles.splits
+        yield Launch("attention.forward", programs, tiles, shared | arguments, forward_only=True)
+        if partial:
+            yield Launch("attention.merge", rows, Tiles(), shared | {"BS": 32}, forward_only=True)
+
+
+@lowers(sdpa)
+def _sdpa(node: Node, planner: Planner) -> None:
+    step = Forward(operands := Operands(node, planner))
+    add_step(planner, step, list(step.outputs.values()), step.amax_s)
+    if step.amax_s:
+        planner.define(node["amax_s"], load(step.amax_s))
+    dump_dropout(node, planner, operands)
+
+
+@lowers(attention_score)
+def _attention_score(node: Node, planner: Planner) -> None:
+    """The attention node that reads the scores makes them."""

@@ -1,0 +1,219 @@
+"""Attention's gradients: one step for dQ, one or two for dK and dV, and one each for dBias and the sinks."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ....graph.node import Node
+from ....ops.attention import sdpa_backward
+from ..access import Space
+from ..expressions import Outlet, apply, load
+from ..launch import Launch, Record, Tiles, cdiv, extent, size
+from ..memory import temporary
+from ..planner import Planner, lowers
+from ..products import Product, partial_sums, plain_writer, sum_parts
+from ..steps import Step
+from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step, function_of, times
+from .attention_scores import Scores, dump_dropout, operand_type
+from .attention_tiles import bias_gradient_tiles, copying, keys_gradient_tiles, queries_gradient_tiles, together
+
+_WIDEST_PAIR = 320
+"""The most columns of dK and dV together that stay in one program's registers."""
+
+
+class Backward:
+    """What the steps share."""
+
+    def __init__(self, operands: Operands) -> None:
+        node, sizes, factor = operands.node, operands.size, operands.factor
+        ports = [port for port in ("q", "k", "v", "do", "q_t", "k_t", "do_t") if port in node]
+        self.dtype = operand_type(operands, ports)
+        self.scores = scores = Scores(operands, self.dtype)
+        self.rows = {port: operands.rows(port, self.dtype) for port in ports}
+        self.rows |= {port: operands.rows(port, FLOAT) for port in ("o", "stats", "do_f16") if port in node}
+        self.saved = temporary((sizes.batch, sizes.heads, 2, cdiv(sizes.queries, 16) * 16), FLOAT)
+        self.amax = operands.amax("amax_dp")
+
+        outlet = Outlet(())
+        dp, delta = outlet.result(FLOAT), outlet.result(FLOAT)
+        undone = factor("dropout_scale", "dropout_scale_inv") if "dropout_scale_inv" in node else None
+        dp, delta = times(dp, factor("descale_do", "descale_v")), times(delta, factor("descale_o", "descale_do"), undone)
+        # The scale can wait for the results unless the scaled gradient is rounded to fp8 or measured.
+        is_early = "scale_dp" in node or "amax_dp" in node
+        fields = {
+            "saved": self.saved,
+            "pitch": extent(self.saved.dims[3]),
+            "difference": function_of(apply("{0} - {1}", FLOAT, dp, delta), outlet),
+            "gradient": scores.gradient(scores.scale if is_early else None),
+            "narrow": scores.narrowing("do", "scale_dp"),
+            "amax": self.amax,
+        }
+        self.arguments = {"scores": scores.record, "chain": Record("attention_backward.Chain", fields)}
+        late = None if is_early else scores.scale
+        self.outputs = {}
+        for port, scale, others in (("dq", late, "k dp"), ("dk", late, "q dp"), ("dv", None, "do s")):
+            gains = list(filter(None, (scale, factor(*(f"descale_{other}" for other in others.split())))))
+            self.outputs[port] = Output(operands, port, times(*gains) if gains else None, factor(f"scale_{port}"))
+
+    def reader(self, port: str, copied_rows: int = 0) -> Record:
+        """Q, K and their like have one cut of the head size, and V, O and dO another."""
+        parts = self.rows["q" if port[0] in "qk" else "v"].parts
+        return self.rows[port].reader(copied_rows, parts) if port in self.rows else ABSENT
+
+    def writer(self, port: str) -> Record:
+        return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].parts)
+
+    def copying(self, tiles: Tiles, *streamed: str) -> tuple[bool, bool]:
+        return copying(self.scores, tiles, [self.rows[port] for port in streamed if port in self.rows])
+
+
+class _Gradient(Step):
+    """Its variants: `copy` uses the copy engine, and `early` starts dP's product before the softmax."""
+
+    tunable = "m n warps stages variant"
+
+    def __init__(self, backward: Backward) -> None:
+        self.backward, self.scores, self.multiplies = backward, backward.scores, [backward.dtype]
+
+
+class QueriesGradient(_Gradient):
+    def choices(self) -> Sequence[Tiles]:
+        return queries_gradient_tiles(self.scores)
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        backward, sizes, rows = self.backward, self.scores.size, self.backward.rows
+        resident, streamed = backward.copying(tiles, "k", "v", "k_t")
+        arguments = {
+            **backward.arguments,
+            **{port: backward.reader(port, tiles.m * resident) for port in ("q", "do")},
+            **{port: backward.reader(port, tiles.n * streamed) for port in "kv"},
+            "o": backward.reader("o"),
+            "stats": rows["stats"].reader(parts=((0, 1),)),
+            "wide_do": backward.reader("do_f16" if "do_f16" in rows else "do"),
+            "other_k": backward.reader("k_t", tiles.n * streamed),
+            "dq": backward.writer("dq"),
+            "together": size(together(self.scores, sizes.keys) * math.gcd(rows["k"].group, rows["v"].group)),
+            "BM": tiles.m,
+            "BN": tiles.n,
+            "RETREAT": streamed and self.scores.has_lengths,
+            "EARLY": tiles.has("early"),
+            "DIES": self.scores.planner.target.dies,
+        }
+        programs = sizes.batch * sizes.heads * cdiv(sizes.queries, tiles.m)
+        yield Launch("attention_backward.queries_gradient", programs, tiles, arguments, forward_only=True)
+
+
+class KeysGradient(_Gradient):
+    def __init__(self, backward: Backward, ports: Sequence[str]) -> None:
+        super().__init__(backward)
+        self.ports, self.owner = ports, backward.rows[ports[0][1]]
+
+    def choices(self) -> Sequence[Tiles]:
+        return keys_gradient_tiles(self.scores)
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        backward, sizes, group = self.backward, self.scores.size, self.owner.group
+        resident, streamed = backward.copying(tiles, "q", "do", "q_t", "do_t")
+        owners = self.owner.view.dims[1]
+        arguments = {
+            **backward.arguments,
+            **{port: backward.reader(port, tiles.m * streamed) for port in ("q", "do")},
+            **{port: backward.reader(port, tiles.n * resident) for port in "kv"},
+            **{f"other_{port}": backward.reader(f"{port}_t", tiles.m * streamed) for port in ("q", "do")},
+            **{port: backward.writer(port) if port in self.ports else ABSENT for port in ("dk", "dv")},
+            "together": size(together(self.scores, sizes.queries * group)),
+            "owners": size(owners),
+            "GROUP": group,
+            "BM": tiles.m,
+            "BN": tiles.n,
+            "RETREAT": streamed and self.scores.has_lengths,
+            "EARLY": tiles.has("early"),
+            "DIES": self.scores.planner.target.dies,
+        }
+        programs = sizes.batch * owners * cdiv(sizes.keys, tiles.n)
+        yield Launch("attention_backward.keys_gradient", programs, tiles, arguments, forward_only=True)
+
+
+class _Summed(_Gradient):
+    """The gradient of a tensor that is broadcast to the scores."""
+
+    def __init__(self, backward: Backward, port: str) -> None:
+        super().__init__(backward)
+        self.tensor = self.scores.node[port]
+        self.outlet, self.dims = Outlet(self.tensor.dims), (1, 1, 1, 1, *self.tensor.dims)[-4:]
+        self.summed = tuple(count == 1 for count in self.dims)
+        self.sharers = math.prod(count for count, own in zip(self.scores.size.scores[:2], self.dims) if own == 1)
+
+
+class BiasGradient(_Summed):
+    tunable = "m n warps splits"
+
+    def choices(self) -> Sequence[Tiles]:
+        tiles = bias_gradient_tiles(self.scores)
+        room = 2 * self.scores.planner.target.compute_units // max(self._product(tiles).tile_count(tiles), 1)
+        return [replace(tiles, splits=max(min(room, self._product(tiles).depth // 4), 1))]
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        product = self._product(tiles)
+        epilogue = Space(self.dims, [0, 1], [2], [3], uniform=1).writer(self.outlet)
+        parts = partial_sums(product, tiles, FLOAT) if tiles.splits > 1 and product.batch else None
+        arguments = {
+            **self.backward.arguments,
+            **{port: self.backward.reader(port) for port in ("q", "k", "v", "do")},
+            "c": plain_writer(parts) if parts else epilogue,
+            "matrices": size(product.batch),
+            "steps": size(product.depth),
+            "chunk": size(cdiv(product.depth, tiles.splits)),
+            "SUMMED": self.summed,
+            "BM": tiles.m,
+            "BN": tiles.n,
+        }
+        yield Launch("attention_backward.bias_gradient", product.tile_count(tiles) * tiles.splits, tiles, arguments, True)
+        if parts:
+            yield sum_parts(product, parts, epilogue)
+
+    def _product(self, tiles: Tiles) -> Product:
+        """Its depth counts the blocks of scores that add to one tile."""
+        sizes = self.scores.size
+        blocks = cdiv(sizes.queries, tiles.m), cdiv(sizes.keys, tiles.n)
+        depth = self.sharers * math.prod(count for count, summed in zip(blocks, self.summed[2:]) if summed)
+        return Product(self.dims[0] * self.dims[1], self.dims[2], self.dims[3], depth)
+
+
+class SinkGradient(_Summed):
+    tunable = ""
+
+    def __init__(self, backward: Backward, port: str) -> None:
+        super().__init__(backward, port)
+        self.sink = self.scores.sink()
+
+    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+        arguments = {
+            **self.backward.arguments,
+            "sink": self.sink,
+            "c": Space(self.dims, [0, 1], uniform=1).writer(self.outlet),
+            "sharers": size(self.sharers),
+            "SUMMED": self.summed,
+            "BM": 1024,
+        }
+        yield Launch("attention_backward.sink_gradient", self.dims[0] * self.dims[1], tiles, arguments, True)
+
+
+@lowers(sdpa_backward)
+def _sdpa_backward(node: Node, planner: Planner) -> None:
+    backward = Backward(operands := Operands(node, planner))
+    sizes, outputs = operands.size, backward.outputs
+    kinds = {"dbias": BiasGradient, "dsink_token": SinkGradient}
+    sums = [kind(backward, port) for port, kind in kinds.items() if port in node]
+    delta_scale = operands.factor("descale_o", "descale_do")
+
+    add_step(planner, QueriesGradient(backward), [outputs["dq"]], backward.saved, backward.amax)
+    is_one_pass = sizes.heads_k == sizes.heads_v and sizes.depth + sizes.depth_v <= _WIDEST_PAIR
+    for ports in [("dk", "dv")] if is_one_pass else [("dk",), ("dv",)]:
+        add_step(planner, KeysGradient(backward, ports), [outputs[port] for port in ports])
+    for step in sums:
+        planner.add(step, step.outlet)
+        planner.define(step.tensor, times(step.outlet.result(FLOAT), delta_scale if isinstance(step, SinkGradient) else None))
+    if backward.amax:
+        planner.define(node["amax_dp"], load(backward.amax))
+    dump_dropout(node, planner, operands)
