@@ -6,6 +6,7 @@ from .comparison import Mismatch, assert_close
 from .execution import build_for, build_reference, run_guarded, run_plan
 from .harness import CpuReferenceGraphExecutor, GraphVerificationHarness
 from .inputs import global_test_seed, seeded_inputs
+from .tuning import Timing, tune_graph
 from .validators import AllCloseValidator, RmsValidator
 from .verification import verify_graph, verify_plan
 
@@ -16,6 +17,7 @@ __all__ = [
     "GraphVerificationHarness",
     "Mismatch",
     "RmsValidator",
+    "Timing",
     "assert_close",
     "build_for",
     "build_reference",
@@ -24,6 +26,7 @@ __all__ = [
     "run_guarded",
     "run_plan",
     "seeded_inputs",
+    "tune_graph",
     "verify_graph",
     "verify_plan",
 ]

@@ -22,7 +22,7 @@ class CodeObject:
         metadata = msgpack.unpackb(note["n_descdata"])
         (self.kernel,) = metadata["amdhsa.kernels"]
         self.name = self.kernel[".name"]
-        self.arch = metadata["amdhsa.target"].split("--")[1].partition(":")[0]
+        self.arch = metadata["amdhsa.target"].partition(":")[0].rpartition("-")[2]
         self.parameters = [
             Parameter(argument[".offset"], argument[".size"], argument[".value_kind"] == "global_buffer")
             for argument in self.kernel[".args"]

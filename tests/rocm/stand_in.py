@@ -44,7 +44,7 @@ def build(folder):
 
 
 def environment(folder, gpus, *python_path):
-    """The variables of a process that sees these GPUs, named as in `stand_in_gpu.CARDS`."""
+    """The variables of a process that sees these GPUs, named as in `cards.CARDS`."""
     variables = {name: value for name, value in os.environ.items() if name != "HIPDNN_DEVICE"}
     paths = [ROOT, *python_path, *filter(None, [os.environ.get("PYTHONPATH")])]
     return variables | {

@@ -10,29 +10,11 @@ import traceback
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from typing import NamedTuple
 
+from .cards import CARDS
 from .code_objects import CodeObject
 from .stand_in import HIP, NOT_SUPPORTED
 
 INVALID_VALUE, INVALID_CONFIGURATION, INVALID_DEVICE, NO_BINARY, NOT_FOUND, LAUNCH_FAILURE = 1, 9, 101, 209, 500, 719
-
-
-class Card(NamedTuple):
-    arch: str
-    compute_units: int
-    wave_size: int
-    lds: int = 65536
-
-
-CARDS = {
-    "gfx90a": Card("gfx90a:sramecc+:xnack-", 104, 64),
-    "gfx942": Card("gfx942:sramecc+:xnack-", 304, 64),
-    "gfx942-partition": Card("gfx942:sramecc+:xnack-", 38, 64),
-    "gfx950": Card("gfx950:sramecc+:xnack-", 256, 64, 163840),
-    "gfx1030": Card("gfx1030", 40, 32),
-    "gfx1100": Card("gfx1100", 48, 32),
-    "gfx1151": Card("gfx1151", 20, 32),
-    "gfx1201": Card("gfx1201", 32, 32),
-}
 
 
 class Launch(NamedTuple):

@@ -12,6 +12,7 @@ from ..support import check_nodes
 from .building import build_plan
 from .plan import GpuPlan
 from .planner import LOWERINGS, Planner
+from .tuning import tuned_knobs
 
 _WORKSPACE_LIMIT = "global.workspace_size_limit"
 _CHOICES_OFFERED = 3
@@ -53,6 +54,8 @@ class GpuEngine(Engine):
         types = {dtype for step in steps for dtype in step.multiplies}
         notes = {NumericalNote.STRICT_NAN_PROP} | ({NumericalNote.TENSOR_CORE} if types else set())
         offers = [Candidate(f"cfg{n}", {"kernel_cfg": n} if n else {}, frozenset(notes)) for n in range(count)]
+        if tuned := tuned_knobs(graph, device):
+            offers = [Candidate("tuned", tuned, frozenset(notes)), *(each for each in offers if each.knobs != tuned)]
         if DataType.FLOAT in types and planner.target.has_tf32:
             offers.append(Candidate("tf32", {"tf32": 1}, frozenset({*notes, NumericalNote.DOWN_CONVERT_INPUTS})))
         return offers

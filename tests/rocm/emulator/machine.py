@@ -3,6 +3,7 @@
 import ctypes
 import re
 import struct
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,6 +26,7 @@ OURS = {  # by name and encoding
 UNDECODED = {("rdna3", 0b111000): emu.ir3.MUBUF, ("rdna4", 0b110001): emu.ir4.VBUFFER}
 USER_REGISTER_WORDS = (4, 2, 2, 2, 2, 2, 1)
 ARGUMENTS_BIT = 3
+KEEP_DENORMALS, FLUSHING = 3, emu._MXCSRContext  # tinygrad flushes them whatever the kernel asks for
 
 
 def fields(instruction, name):
@@ -94,7 +96,8 @@ def execute(launch):
     kernel = launch.kernel
     image, arguments = load_image(kernel.elf), argument_segment(launch)
     descriptor = kernel.elf.get_section_by_name(".dynsym").get_symbol_by_name(f"{kernel.name}.kd")[0]["st_value"]
-    lds, scratch, entry, resources, properties, preload = struct.unpack_from("<II8xq28xIHH", image, descriptor)
+    lds, scratch, entry, modes, resources, properties, preload = struct.unpack_from("<II8xq24xIIHH", image, descriptor)
+    emu._MXCSRContext = nullcontext if modes >> 16 & 3 == KEEP_DENORMALS else FLUSHING
     if properties & 0b110:
         raise NotImplementedError("the dispatch packet")
     registers = []

@@ -1,0 +1,24 @@
+"""The knobs that `cudnn-compat tune` found fastest for a graph on a card, kept in the disk cache."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from ...graph.model import OpGraph
+from ...runtime import disk_cache
+from ...runtime.device import Device
+from ..knobs import KnobValue
+
+
+def tuned_knobs(graph: OpGraph, device: Device) -> dict[str, KnobValue]:
+    """Empty if the graph was not tuned, or if the default plan won."""
+    return dict(json.loads(disk_cache.read("tuned", _key(graph, device)) or "{}"))
+
+
+def keep_tuned_knobs(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> bool:
+    """Whether they were stored."""
+    return disk_cache.write("tuned", _key(graph, device), json.dumps(knobs).encode())
+
+
+def _key(graph: OpGraph, device: Device) -> str:
+    return hashlib.sha256(repr((graph.key(), device.kind.value, device.target)).encode()).hexdigest()

@@ -1,0 +1,97 @@
+"""Searches for the fastest knobs of the GPU engine, by timing a graph on seeded inputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import median
+
+from ..engines.gpu.engine import GpuEngine, plan_steps
+from ..engines.gpu.tuning import keep_tuned_knobs
+from ..engines.knobs import KnobValue
+from ..graph.errors import ErrorCode, GraphError, invalid
+from ..graph.model import OpGraph
+from ..program.executable import Executable
+from ..runtime import disk_cache, driver
+from ..runtime.device import Device, DeviceKind
+from .comparison import Mismatch
+from .execution import run_guarded
+from .inputs import global_test_seed, seeded_inputs
+from .verification import compare_outputs
+
+_REFINEMENTS = {"warps": (2, 4, 8), "stages": (1, 2, 3, 4)}
+_REPEATS = 25
+_WORTH_KEEPING = 0.98
+"""A smaller gain may be noise."""
+_UNBUILDABLE = (ErrorCode.GRAPH_NOT_SUPPORTED, ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED)
+
+
+@dataclass(frozen=True)
+class Timing:
+    knobs: Mapping[str, KnobValue]
+    microseconds: float = float("inf")
+    objection: str = ""
+    """Why the plan cannot be used."""
+
+
+def tune_graph(graph: OpGraph, device: Device, report: Callable[[Timing], object] = lambda _: None) -> Timing:
+    """Time each tile choice, then other warps and stages for the best, and keep the winner as the first plan.
+
+    `report` gets each distinct plan's timing, the default's first. A plan whose results differ from its is left out.
+    """
+    if device.kind is not DeviceKind.GPU or device.ordinal < 0:
+        raise invalid(f"tuning needs a GPU to time on, and the device is {device}")
+    search = _Search(graph, device, report)
+    steps = [planned.step for planned in plan_steps(graph, device, {}).steps if planned.is_needed]
+    for choice in range(1, max((len(step.choices()) for step in steps), default=1)):
+        search.attempt({"kernel_cfg": choice})
+    for knob, values in _REFINEMENTS.items():
+        for value in values:
+            search.attempt({**search.best.knobs, knob: value})
+    if not keep_tuned_knobs(graph, device, search.best.knobs):
+        raise OSError(f"the result cannot be kept, since {disk_cache.folder()} cannot be written")
+    return search.best
+
+
+class _Search:
+    def __init__(self, graph: OpGraph, device: Device, report: Callable[[Timing], object]) -> None:
+        self.graph, self.device, self.report = graph, device, report
+        self.inputs = seeded_inputs(graph, global_test_seed())
+        default = self._build({})
+        self.seen = [default.plan.explain()]
+        microseconds, self.outputs = self._run(default)
+        self.best = Timing({}, microseconds)
+        report(self.best)
+
+    def attempt(self, knobs: Mapping[str, KnobValue]) -> None:
+        try:
+            built = self._build(knobs)
+            if built.plan.explain() in self.seen:
+                return
+            self.seen.append(built.plan.explain())
+            microseconds, outputs = self._run(built)
+            compare_outputs(self.graph, outputs, self.outputs)
+            timing = Timing(knobs, microseconds)
+        except Mismatch as error:
+            timing = Timing(knobs, objection=f"its results differ from the default plan's: {error}")
+        except GraphError as error:
+            if error.code not in _UNBUILDABLE:
+                raise
+            timing = Timing(knobs, objection=error.message)
+        self.report(timing)
+        if timing.microseconds < _WORTH_KEEPING * self.best.microseconds:
+            self.best = timing
+
+    def _build(self, knobs: Mapping[str, KnobValue]) -> Executable:
+        engine = GpuEngine()
+        return Executable(self.graph, engine, knobs, self.device, engine.build(self.graph, self.device, knobs))
+
+    def _run(self, built: Executable) -> tuple[float, dict]:
+        times: list[float] = []
+
+        def launch(addresses: dict[int, int], workspace: int) -> None:
+            def call() -> None:
+                built.run(addresses, workspace, self.device, 0)
+
+            times.extend(driver.time_calls(self.device.ordinal, 0, call, _REPEATS))
+
+        outputs = run_guarded(self.graph, self.inputs, self.device, built.plan.workspace_size, launch)
+        return 1000 * median(times), outputs
