@@ -47,10 +47,9 @@ class Fold(Step):
 
     @property
     def holds_rows(self) -> bool:
-        """Whether a further round costs no further read. A long row that has the batch in it never counts as held,
-        because the code would depend on the batch size."""
-        frame = self.frame
-        return self._demand.can_hold and not (0 in frame.reduced and len(frame.dims) > 1 and frame.columns > 1)
+        """Whether a further round costs no further read. A row that has the batch in it is never held, because
+        the code would depend on the batch size."""
+        return self._demand.can_hold and not self.frame.spans_batch
 
     def totals(self, how: str, *terms: Expr) -> Sequence[Expr]:
         """Each row's `sum`, `product`, `max` or `min`. A round may have two sums. All terms are of one type."""
@@ -139,8 +138,8 @@ class Fold(Step):
         yield sweep.held(tiles, parts, Across(across, runs, space, shares))
         summed = [axis for axis in frame.reduced if dims[axis] == 1]
         kept = [axis for axis in (*outer, *frame.reduced) if axis not in summed]
-        multiple = frame.multiple if frame.along and not summed else 1
-        yield self._finish(across, shares, kept, summed, multiple, self._stores("across"))
+        inner = frame.inner if frame.along and not summed else 1
+        yield self._finish(across, shares, kept, summed, inner, self._stores("across"))
 
     def _split(self, sweep: Sweep, tiles: Tiles) -> Iterator[Launch]:
         """Each round is a launch that leaves partial totals and a small one that finishes them."""
@@ -167,7 +166,7 @@ class Fold(Step):
                 stores = [*restored(sweep.row_stores, known), *save(self._row_values(sweep.element_stores))]
             else:
                 stores = list(save(each.totals))
-            yield self._finish(each, parts, frame.kept, [], 1 if frame.along else frame.multiple, stores)
+            yield self._finish(each, parts, frame.kept, [], 1 if frame.along else frame.inner, stores)
         if sweep.element_stores:
             splits = cdiv(frame.columns, tiles.k * tiles.n) if tiles.has("flat") else tiles.splits
             last = Sweep(frame, element_stores=restored(sweep.element_stores, known))
@@ -183,10 +182,10 @@ class Fold(Step):
         return [part for part in steady if part.outlet or any(isinstance(each, Load) for each in part.parts)]
 
     def _finish(
-        self, done: Round, parts: Sequence[View], kept: Sequence[int], summed: Sequence[int], multiple: int,
+        self, done: Round, parts: Sequence[View], kept: Sequence[int], summed: Sequence[int], inner: int,
         stores: Stores,
     ) -> Launch:  # fmt: skip
-        frame = Frame(parts[0].dims, _after_first(kept), (0, *_after_first(summed)), False, multiple)
+        frame = Frame(parts[0].dims, _after_first(kept), (0, *_after_first(summed)), False, inner)
         sweep = Sweep(frame, [done._replace(terms=[load(view) for view in parts])], stores)
         return sweep.streamed(finishing_tiles(frame, self._planner.target))
 
@@ -198,9 +197,10 @@ def _frame(dims: Shape, kept_dims: Shape, model: View | None) -> Frame:
     kept = tuple(axis for axis in order if kept_dims[axis] != 1)
     reduced = tuple(axis for axis in order if kept_dims[axis] == 1)
     along = not order or order[-1] in reduced
-    inner = [dims[axis] for axis in (reduced if along else kept) if axis or axis == order[-1]]
+    batch = [0] if 0 in order[:-1] else []
+    inner = math.prod(dims[axis] for axis in (reduced if along else kept) if axis not in batch)
     is_broken = bool(model and len(model.broadcast_to(dims).runs(reduced)) > 1)
-    return Frame(dims, kept, reduced, along, math.gcd(math.prod(inner), DEFAULT_ALIGNMENT), static=is_broken)
+    return Frame(dims, kept, reduced, along, inner, spans_batch=bool(batch) and 0 in reduced, static=is_broken)
 
 
 def _after_first(axes: Sequence[int]) -> Shape:

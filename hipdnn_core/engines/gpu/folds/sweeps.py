@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ....graph.layout import Shape
+from ....graph.tensor import DEFAULT_ALIGNMENT
 from ....graph.types import DataType
 from ..access import Space
 from ..expressions import Expr, Iota, Load, Outlet, Result, Scalar, apply, constant, parts_of
-from ..launch import Fused, Launch, Number, Tiles, cdiv, size
+from ..launch import Fused, Launch, Tiles, cdiv, size
 from ..memory import INT32_LIMIT, View
 
 Stores = Sequence[tuple[Expr, View]]
@@ -34,8 +35,10 @@ class Frame:
     """Like `kept`, from the outermost in memory to the innermost."""
     along: bool
     """Whether neighbours in memory are in one row."""
-    multiple: int = 1
-    """A factor of the count of columns if `along`, else of rows, that a new batch size does not change."""
+    inner: int = 1
+    """The count of columns if `along`, else of rows, for a batch of 1. Code may depend on it."""
+    spans_batch: bool = False
+    """Whether the columns have the batch in them."""
     static: bool = False
 
     @property
@@ -132,7 +135,7 @@ class Sweep:
             arguments |= _function(name, each and tuples.mapper(each.terms))
             arguments[f"{name.upper()}_HOW"] = each.how if each else ""
         counts = [size(frame.rows), size(frame.columns)]
-        counts[frame.along] = Number(counts[frame.along].value, counts[frame.along].type, frame.multiple)
+        counts[frame.along] = replace(counts[frame.along], multiple=math.gcd(frame.inner, DEFAULT_ALIGNMENT))
         return arguments | {
             **_function("s", tuples.writer(self.row_space or frame.space, self.row_stores)),
             **_function("y", tuples.writer(frame.space, self.element_stores)),

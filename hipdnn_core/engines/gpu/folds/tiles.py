@@ -61,7 +61,9 @@ def streamed_tiles(demand: Demand) -> list[Tiles]:
     frame, threads = demand.frame, 256
     piece = threads * demand.vector
     if frame.along:
-        m = piece // power_of_two(frame.columns, high=piece)
+        m = piece // power_of_two(frame.inner * (8 if frame.spans_batch else 1), high=piece)
+    elif frame.inner >= 2 * piece * demand.target.compute_units:
+        m = piece
     else:
         m = power_of_two(frame.rows, high=32 * demand.vector)
         while m > 4 * demand.vector and cdiv(frame.rows, m) * m > 1.15 * frame.rows:

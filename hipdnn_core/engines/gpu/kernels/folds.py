@@ -29,9 +29,9 @@ def _add_pairs(a, b, c, d):
 @triton.jit
 def _neutral(HOW: tl.constexpr, TYPE: tl.constexpr):
     if HOW == "max":
-        value = tl.full((), -(2**63) if TYPE == tl.int64 else float("-inf"), TYPE)
+        value = tl.full((), -(2**63) if TYPE.is_int() else float("-inf"), TYPE)
     elif HOW == "min":
-        value = tl.full((), 2**63 - 1 if TYPE == tl.int64 else float("inf"), TYPE)
+        value = tl.full((), 2**63 - 1 if TYPE.is_int() else float("inf"), TYPE)
     else:
         value = tl.full((), 1 if HOW == "product" else 0, TYPE)
     return value
