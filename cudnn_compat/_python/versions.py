@@ -1,7 +1,9 @@
 """Which of NVIDIA's releases we answer as. Callers pick code paths by these numbers alone, so each is a promise."""
 
-FRONTEND_VERSION = "1.23.0"
-_BACKEND_VERSION = 9, 22, 0
+FRONTEND_VERSION = "1.35.1"
+_BACKEND_VERSION = 9, 28, 0
+"""Callers take it to mean override shapes (9.22, 9.23), `cu_seq_len_*` and ragged multipliers (9.24, 9.25),
+`stats_use_log2` (9.27), and MoE offsets with a closing entry (9.28)."""
 
 
 def sdpa_capabilities() -> frozenset[str]:

@@ -60,6 +60,14 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN 1.35",
+        "`matmul(enable_pdl)`, `reduction(group_offset)`, `block_scale_quantize(group_offset, global_scale)`",
+        "Absent: only NVIDIA's Python engines take this keyword.",
+        "Leave `enable_pdl` out, reduce or quantize each group's slice, and apply a global scale with `mul`.",
+        "graph.matmul(enable_pdl) graph.reduction(group_offset) graph.block_scale_quantize(group_offset) "
+        "graph.block_scale_quantize(global_scale)",
+    ),
+    _absent(
+        "cuDNN 1.35",
         "The keywords `out_dims` and `ctx`",
         "Absent: this keyword serves NVIDIA's Python engines.",
         "Call `set_dim` on the output, and give the handle to `pygraph`.",
