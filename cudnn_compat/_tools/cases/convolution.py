@@ -81,8 +81,9 @@ def _weight_gradient(p: Problem, c: Builder) -> None:
     c.output(c.graph.conv_wgrad(c.input(p.x), c.input(p.y), **p.options(c)), p.w, _result_type(c))
 
 
+DIRECTIONS = {"conv_fprop": _forward, "conv_dgrad": _data_gradient, "conv_wgrad": _weight_gradient}
 for _option, _problem in PROBLEMS.items():
-    for _op, _declare in (("conv_fprop", _forward), ("conv_dgrad", _data_gradient), ("conv_wgrad", _weight_gradient)):
+    for _op, _declare in DIRECTIONS.items():
         case(_op, _problem.types, _problem.layouts, _option)(partial(_declare, _problem))
 
 _SAME = {"padding": [1, 1], "stride": [1, 1], "dilation": [1, 1]}

@@ -1,0 +1,235 @@
+"""Convolution and its data gradient, as products of target pixels (rows) by channels (columns).
+
+The filter is read as (group, three taps, column, channel), and results are written as (split, pixel, channel). With
+SWAP the product is transposed, which puts the pixels along the side that the matrix units take in one piece.
+"""
+
+import triton
+import triton.language as tl
+
+from .products import across_dies, multiply
+from .windows import (
+    along,
+    box_at,
+    divide,
+    flat_tap,
+    origin_of,
+    phase_of,
+    pixel_of,
+    places_of,
+    read_source,
+    tap_at,
+    tap_count,
+    target_of,
+    trimmed,
+)
+
+
+@triton.jit
+def _term(start, terms, DEPTH: tl.constexpr, BK: tl.constexpr, LAST: tl.constexpr):
+    """The tap and the channel of BK terms of the sum, and which of them exist."""
+    k = along(tl.arange(0, BK), LAST)
+    if DEPTH % BK == 0:
+        tap, channel, ok = start // DEPTH, tl.multiple_of(start % DEPTH, BK) + k, True
+    else:
+        k += tl.multiple_of(start, BK)
+        tap, channel, ok = k // DEPTH, k % DEPTH, k < terms
+    return tap, channel, ok
+
+
+@triton.jit
+def _finish(y, Y: tl.constexpr, total, split, m, m_ok, image, place, phase, channel, n_ok, axes, PHASED: tl.constexpr):
+    if PHASED:
+        m, inside = pixel_of(image, target_of(place, phase, axes), axes)
+        m_ok &= inside
+    Y(y, total, split, m, channel, True, m_ok, n_ok)
+
+
+@triton.jit
+def convolve(
+    x,
+    X: tl.constexpr,
+    w,
+    W: tl.constexpr,
+    y,
+    Y: tl.constexpr,
+    axes,
+    places,
+    splits,
+    chunk,
+    GROUPS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FLIPPED: tl.constexpr,
+    PHASED: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    SWAP: tl.constexpr,
+    TOTAL: tl.constexpr,
+    PRECISION: tl.constexpr,
+    PROMOTE: tl.constexpr,
+    DIES: tl.constexpr,
+):
+    """Any strides and prologues. The sum runs over taps and channels as one axis, so few channels waste nothing."""
+    ACROSS: tl.constexpr = (COLUMNS + BN - 1) // BN
+    tile = across_dies(tl.program_id(0), tl.num_programs(0), DIES).to(places.dtype)
+    group = tile // ACROSS % GROUPS
+    rest, phase = phase_of(tile // (ACROSS * GROUPS), axes)
+    split = rest % splits
+    m = rest // splits * BM + along(tl.arange(0, BM), SWAP)
+    n = tile % ACROSS * BN + along(tl.arange(0, BN), not SWAP)
+    m_ok, n_ok = m < places, n < COLUMNS if COLUMNS % BN else True
+    image, place = places_of(m, axes)
+    origin, terms = origin_of(place, phase, axes), tap_count(phase) * DEPTH
+    total = tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL)
+    for start in range(split * chunk, tl.minimum(split * chunk + chunk, terms), BK):
+        index, channel, ok = _term(start, terms, DEPTH, BK, not SWAP)
+        reach = tap_at(index, phase, axes, FLIPPED)[1]
+        pixels = read_source(x, X, image, origin, reach, group * DEPTH + channel, m_ok, ok, axes)
+        index, channel, ok = _term(start, terms, DEPTH, BK, SWAP)
+        t, r, s = tap_at(index, phase, axes, FLIPPED)[0]
+        weights = W(w, group, t, r, s, n, channel, n_ok & ok, True, True, True, True, True)
+        if SWAP:
+            total = multiply(weights, pixels, total, PRECISION, PROMOTE)
+        else:
+            total = multiply(pixels, weights, total, PRECISION, PROMOTE)
+    _finish(y, Y, total, split, m, m_ok, image, place, phase, group * COLUMNS + n, n_ok, axes, PHASED)
+
+
+@triton.jit
+def depthwise(
+    x,
+    X: tl.constexpr,
+    w,
+    W: tl.constexpr,
+    y,
+    Y: tl.constexpr,
+    axes,
+    places,
+    GROUPS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FLIPPED: tl.constexpr,
+    PHASED: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    SWAP: tl.constexpr,
+    TOTAL: tl.constexpr,
+    UNROLL: tl.constexpr,
+):
+    """For groups too small for the matrix units: a tile spans many groups, and each result has its own sum."""
+    ACROSS: tl.constexpr = (GROUPS * COLUMNS + BN - 1) // BN
+    tile = tl.program_id(0).to(places.dtype)
+    row, phase = phase_of(tile // ACROSS, axes)
+    m = row * BM + along(tl.arange(0, BM), SWAP)
+    n = tile % ACROSS * BN + along(tl.arange(0, BN), not SWAP)
+    m_ok, n_ok, group = m < places, n < GROUPS * COLUMNS, n // COLUMNS
+    image, place = places_of(m, axes)
+    origin = origin_of(place, phase, axes)
+    total = tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL)
+    for term in tl.range(0, tap_count(phase) * DEPTH, loop_unroll_factor=UNROLL):
+        tap, reach = tap_at(term // DEPTH, phase, axes, FLIPPED)
+        pixels = read_source(x, X, image, origin, reach, group * DEPTH + term % DEPTH, m_ok, n_ok, axes)
+        weights = W(w, group, tap[0], tap[1], tap[2], n % COLUMNS, term % DEPTH, n_ok, True, True, True, True, True)
+        total += pixels.to(TOTAL) * weights.to(TOTAL)
+    _finish(y, Y, total, 0, m, m_ok, image, place, phase, n, n_ok, axes, PHASED)
+
+
+@triton.jit
+def _fetch_weights(filters, tap, group, column, channel, BN: tl.constexpr, BK: tl.constexpr, BY_COLUMN: tl.constexpr):
+    if BY_COLUMN:
+        tile = filters.load([group, tap, column, channel]).reshape(BN, BK).T
+    else:
+        tile = filters.load([group, tap, channel, column]).reshape(BK, BN)
+    return tile
+
+
+@triton.jit
+def _box_tile(tile, boxes, axes, ACROSS: tl.constexpr, GROUPS: tl.constexpr, SPAN: tl.constexpr):
+    """Phases differ in their work, so they vary slowest: each program then gets its share of each."""
+    rest = tile // (ACROSS * GROUPS)
+    phase, box = divide(rest, boxes)
+    image, place = box_at(box, axes, SPAN)
+    return tile % ACROSS, tile // ACROSS % GROUPS, image, place, phase_of(phase, axes)[1]
+
+
+@triton.jit
+def copied_convolve(
+    x,
+    w,
+    y,
+    Y: tl.constexpr,
+    out,
+    axes,
+    boxes,
+    tiles,
+    GROUPS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FLIPPED: tl.constexpr,
+    BOX: tl.constexpr,
+    STRIP: tl.constexpr,
+    SHARED: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BY_COLUMN: tl.constexpr,
+    TRIM: tl.constexpr,
+    SWAP: tl.constexpr,
+    TOTAL: tl.constexpr,
+    PRECISION: tl.constexpr,
+    PROMOTE: tl.constexpr,
+    FLATTEN: tl.constexpr,
+):
+    """The copy engine fetches a box of pixels for each tap, and its zero fill is the padding.
+
+    A tile is a STRIP of boxes side by side. If they are several, each is one pixel wide and a step takes the SHARED taps
+    of a row of the filter, so that a fetched box serves all the windows that overlap there.
+    With `out`, Y only computes the result, and the copy engine stores it.
+    """
+    BM: tl.constexpr = BOX[0] * BOX[1] * BOX[2] * BOX[3]
+    ACROSS: tl.constexpr = (COLUMNS + BN - 1) // BN
+    STEPS: tl.constexpr = (DEPTH + BK - 1) // BK
+    # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
+    finished = tl.program_id(0) - tl.num_programs(0)
+    # Without stages of its own, the loop gives the stored tile the shared memory of the fetched ones.
+    STAGES: tl.constexpr = None if FLATTEN else 1
+    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), num_stages=STAGES, flatten=FLATTEN):
+        column, group, image, place, phase = _box_tile(
+            tile, boxes, axes, ACROSS, GROUPS, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP)
+        )
+        if TRIM:
+            phase = trimmed(phase, origin_of(place, phase, axes), axes, BOX)
+        d, h, left = origin_of(place, phase, axes)
+        totals = (tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL),) * STRIP
+        for step in range(tap_count(phase) // SHARED * STEPS):
+            first, channel = step // STEPS * SHARED, step % STEPS * BK
+            reach = tap_at(first, phase, axes, FLIPPED, TRIM)[1]
+            fetched = ()
+            for shift in tl.static_range(STRIP + SHARED - 1):
+                at = [d + reach[0], h + reach[1], left + reach[2] + shift, image, group * DEPTH + channel]
+                fetched += (x.load(at).reshape(BM, BK),)
+            for shift in tl.static_range(SHARED):
+                tap = flat_tap(tap_at(first + shift, phase, axes, FLIPPED, TRIM)[0], axes)
+                weights = _fetch_weights(w, tap, group, column * BN, channel, BN, BK, BY_COLUMN)
+                sums = ()
+                for box in tl.static_range(STRIP):
+                    if SWAP:
+                        sums += (multiply(weights.T, fetched[box + shift].T, totals[box], PRECISION, PROMOTE),)
+                    else:
+                        sums += (multiply(fetched[box + shift], weights, totals[box], PRECISION, PROMOTE),)
+                totals = sums
+        finished += tl.num_programs(0)
+        column, group, image, place, phase = _box_tile(
+            finished, boxes, axes, ACROSS, GROUPS, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP)
+        )
+        d, h, left = target_of(place, phase, axes)
+        row, n = along(tl.arange(0, BM), SWAP), column * BN + along(tl.arange(0, BN), not SWAP)
+        images, row = image + row % BOX[0], row // BOX[0]
+        for box in tl.static_range(STRIP):
+            target = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + box + row % BOX[3]
+            pixel, inside = pixel_of(images, target, axes)
+            value = Y(y, totals[box], 0, pixel, group * COLUMNS + n, True, inside & (images < x.shape[3]), n < COLUMNS)
+            if out is not None:
+                at = [d, h, left + box, image, group * COLUMNS + column * BN]
+                out.store(at, (value.T if SWAP else value).reshape(BOX[1], BOX[2], BOX[3], BOX[0], BN))
