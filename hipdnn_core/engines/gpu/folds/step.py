@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ....graph.errors import unsupported
 from ....graph.layout import Shape, packed_strides, stride_order
 from ....graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ....graph.types import DataType
@@ -111,13 +110,16 @@ class Fold(Step):
         """Take over the pointwise kernel just before, such as a residual add that is also an output."""
         steps = self._planner.steps
         last = steps[-1].step if steps else None
-        if not (self.holds_rows and isinstance(last, Pointwise) and last.outlet.dims == self.frame.dims):
+        if not (isinstance(last, Pointwise) and last.outlet.dims == self.frame.dims):
             return
         written = {view: value for value, view in last.outlet.stores}
         rounds = [*self._rounds, *filter(None, [self._across])]
         values = [*(term for each in rounds for term in each.terms), *self._meanings.values()]
-        needed = [part for part in parts_of(values) if isinstance(part, Load) and part.written_by == len(steps) - 1]
-        if not needed or any(part.view not in written or part.source.dims != self.frame.dims for part in needed):
+        loads = [part for part in parts_of(values) if isinstance(part, Load)]
+        needed = [part for part in loads if part.written_by == len(steps) - 1]
+        touched = {*written, *(part.view for part in last.outlet.parts)}
+        saves_a_read = any(part.source in touched and part.source.dims == self.frame.dims for part in loads)
+        if not saves_a_read or any(part.view not in written for part in needed):
             return
         recomputed = {part: written[part.source] for part in needed}
         changed = iter(substituted(values, recomputed.get))  # type: ignore[arg-type]
@@ -144,8 +146,7 @@ class Fold(Step):
     def _split(self, sweep: Sweep, tiles: Tiles) -> Iterator[Launch]:
         """Each round is a launch that leaves partial totals and a small one that finishes them."""
         frame = self.frame
-        if self._earlier_stores or self._across:
-            raise unsupported("rows that are held in registers cannot be split")
+        early, last = (sweep.element_stores, ()) if sweep.is_one_pass else ((), sweep.element_stores)
         saved: dict[object, Expr] = {}
 
         def known(part: Expr) -> Expr | None:
@@ -161,16 +162,15 @@ class Fold(Step):
             each = each._replace(terms=substituted(each.terms, known))
             parts = _partials(each, tiles.splits, self.kept_dims, frame.kept)
             space = Space(parts[0].dims, _after_first(frame.kept), [0])
-            yield Sweep(frame, [each], list(zip(each.totals, parts)), row_space=space).streamed(tiles)
+            yield Sweep(frame, [each], list(zip(each.totals, parts)), early, space).streamed(tiles)
             if each.totals is sweep.rounds[-1].totals:
-                stores = [*restored(sweep.row_stores, known), *save(self._row_values(sweep.element_stores))]
+                stores = [*restored(sweep.row_stores, known), *save(self._row_values(last))]
             else:
                 stores = list(save(each.totals))
             yield self._finish(each, parts, frame.kept, [], 1 if frame.along else frame.inner, stores)
-        if sweep.element_stores:
+        if last:
             splits = cdiv(frame.columns, tiles.k * tiles.n) if tiles.has("flat") else tiles.splits
-            last = Sweep(frame, element_stores=restored(sweep.element_stores, known))
-            yield last.streamed(replace(tiles, splits=splits))
+            yield Sweep(frame, element_stores=restored(last, known)).streamed(replace(tiles, splits=splits))
 
     def _row_values(self, stores: Stores) -> list[Expr]:
         """The largest parts of these stores that are the same along a row, and that take work or totals."""

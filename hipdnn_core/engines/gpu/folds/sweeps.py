@@ -97,7 +97,8 @@ class Sweep:
     """For row stores that have a place for each split."""
 
     def streamed(self, tiles: Tiles) -> Launch:
-        arguments = self._arguments(_Tuples(self, []), tiles) | {"splits": size(tiles.splits), "K": tiles.k}
+        arguments = self._arguments(_Tuples(self, []), tiles)
+        arguments |= {"splits": size(tiles.splits), "K": tiles.k, "EARLY": self.is_one_pass}
         return self._launch("streamed_rows", cdiv(self.frame.rows, tiles.m) * tiles.splits, tiles, arguments)
 
     def held(self, tiles: Tiles, parts: int = 0, across: "Across | None" = None) -> Launch:
@@ -119,6 +120,10 @@ class Sweep:
         if runs > 1:
             arguments["rows"] = size(frame.rows // runs)
         return self._launch("held_rows", runs * count, tiles, arguments)
+
+    @property
+    def is_one_pass(self) -> bool:
+        return len(self.rounds) == 1 and not any(value.outlet for value, _ in self.element_stores)
 
     @property
     def values(self) -> list[Expr]:

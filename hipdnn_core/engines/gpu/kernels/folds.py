@@ -10,6 +10,9 @@ arithmetic on the three tuples, and a round's totals are appended to the row's:
 - ACROSS gives terms that are summed over the rows instead, and A stores one program's share of those sums.
 """
 
+# Triton has no lists, so tuples grow.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
@@ -176,7 +179,7 @@ def _load_block(column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, m,
 def _streamed_round(
     f, F: tl.constexpr, HOW: tl.constexpr, TYPE: tl.constexpr, of_row, column, COLUMN: tl.constexpr,
     element, ELEMENT: tl.constexpr, m, m_ok, columns, split, splits, BN: tl.constexpr, K: tl.constexpr,
-    STAGES: tl.constexpr,
+    STAGES: tl.constexpr, y, Y: tl.constexpr,
 ):  # fmt: skip
     running = _start(HOW, TYPE, m.shape[0], BN)
     for block in tl.range(split, tl.cdiv(columns, K * BN), splits, num_stages=STAGES):
@@ -185,6 +188,8 @@ def _streamed_round(
         for k in tl.static_range(K):
             n, n_ok, of_column, held = pieces[k]
             running = _take(running, F(f, of_row, of_column, held, m, n, m_ok, n_ok), n_ok, HOW)
+            if Y is not None:
+                Y(y, of_row, of_column, held, m, n, m_ok, n_ok)
     return of_row + _finish(running, 1, HOW)
 
 
@@ -193,12 +198,13 @@ def streamed_rows(
     row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr,
     first, FIRST: tl.constexpr, FIRST_HOW: tl.constexpr, second, SECOND: tl.constexpr, SECOND_HOW: tl.constexpr,
     s, S: tl.constexpr, y, Y: tl.constexpr, rows, columns, splits, TYPE: tl.constexpr, INDEX: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, STAGES: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, STAGES: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """Walks along BM rows in blocks of K * BN columns, once for each round and once more for Y.
 
     `splits` programs take the blocks in turn, and S gets the program's number among them as its column. Y goes
-    backwards, to start with what a round has just left in the cache.
+    backwards, to start with what a round has just left in the cache. With EARLY it needs no totals, and is done
+    during the only round.
     """
     program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(rows, BM)
     split = program // tiles
@@ -208,16 +214,16 @@ def streamed_rows(
     if FIRST is not None:
         known = _streamed_round(
             first, FIRST, FIRST_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
-            BN, K, STAGES,
+            BN, K, STAGES, y, Y if EARLY else None,
         )  # fmt: skip
     if SECOND is not None:
         known = _streamed_round(
             second, SECOND, SECOND_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
-            BN, K, STAGES,
+            BN, K, STAGES, y, None,
         )  # fmt: skip
     if S is not None:
         S(s, known, 0, 0, m, split, m_ok, True)
-    if Y is not None:
+    if Y is not None and not EARLY:
         blocks = tl.cdiv(columns, K * BN)
         for block in tl.range(split, blocks, splits, num_stages=STAGES):
             start = (blocks - 1 - block) * (K * BN) + tl.arange(0, BN)[None, :]

@@ -19,7 +19,7 @@ from ..planner import Planner, lowers
 from .reduction import registers
 
 Outputs = list[tuple[TensorAttributes | None, Expr]]
-_SHORT_ROW = 2048
+_SHORT_ROW = 16384
 """Up to here, one more round in registers is cheaper than loading samples."""
 
 

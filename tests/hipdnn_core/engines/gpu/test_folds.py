@@ -74,6 +74,8 @@ def random_graph(seed):
     else:
         mode = c.random.choice([mode.name for mode in ReductionMode if mode.name not in ("NOT_SET", "MUL")][:-1])
         x = c.graph.add_square(c.input(c.dims, values=c.random.random(c.dims)), c.input(c.some_axes()))
+        if c.random.random() < 0.5:
+            c.output(c.graph.neg(x), c.dims)
         c.output(c.graph.reduction(x, getattr(c.cudnn.reduction_mode, mode)), c.some_axes(), DataType.FLOAT)
     return c
 
@@ -122,12 +124,21 @@ def test_a_program_sums_many_tiles_of_rows_for_dscale():
 
 
 def test_a_residual_add_that_is_an_output_shares_the_launch_of_the_norm():
-    c, problem = Builder(DataType.BFLOAT16, "packed"), Problem("rmsnorm", "", (9, 768), (1, 768), (9, 1))
+    c, problem = Builder(DataType.BFLOAT16, "packed"), Problem("layernorm", "", (9, 5120), (1, 5120), (9, 1))
     total = c.output(c.graph.add(c.input(problem.x), c.input(problem.x)), problem.x)
-    y, inverse = _normalize(c, problem, total)
+    y, _, inverse = _normalize(c, problem, total)
     c.output(c.graph.swish(y), problem.x)
     c.output(inverse, problem.stats, DataType.FLOAT)
     assert len(kernels(c)) == 1
+    check(c, HOPPER)
+
+
+def test_a_scaled_copy_and_the_amax_share_one_pass():
+    c = Builder(DataType.HALF, "packed")
+    x = c.input((1, 300, 400))
+    c.output(c.graph.mul(x, c.scalar(3, 3)), (1, 300, 400))
+    c.output(c.graph.reduction(x, c.cudnn.reduction_mode.AMAX), (1, 1, 1), DataType.FLOAT)
+    assert len(kernels(c)) == 2  # the second finishes the partial maxima
     check(c, HOPPER)
 
 
