@@ -6,7 +6,7 @@ A split sum counts as more batches: split s of matrix b is the result s * batch 
 import triton
 import triton.language as tl
 
-from .products import across_dies, halves, multiply, tile_at
+from .products import across_dies, multiply, tile_at
 
 
 @triton.jit
@@ -73,26 +73,12 @@ def _fetch(descriptor, matrix, row, column, BM: tl.constexpr, BN: tl.constexpr, 
 
 
 @triton.jit
-def _finish(
-    c, C: tl.constexpr, out, total, total2, result, m0, n0, rows, columns, TWO: tl.constexpr, COPY: tl.constexpr
-):
-    m, n = m0 + tl.arange(0, total.shape[0])[:, None], n0 + tl.arange(0, total.shape[1])[None, :]
-    if TWO:
-        value = C(c, total, total2, result, m, n, True, m < rows, n < columns)
-    else:
-        value = C(c, total, result, m, n, True, m < rows, n < columns)
-    if COPY:
-        out.store([result * rows + m0, n0], value)
-
-
-@triton.jit
 def copied_matmul(
     a,
     b,
     b2,
     c,
     C: tl.constexpr,
-    out,
     batch,
     rows,
     columns,
@@ -108,15 +94,12 @@ def copied_matmul(
     PROMOTE: tl.constexpr,
     FLIP_A: tl.constexpr,
     FLIP_B: tl.constexpr,
-    HALVES: tl.constexpr,
     FLATTEN: tl.constexpr,
 ):
     """The copy engine moves the tiles, and each program takes many of them.
 
-    Operands are descriptors of (batch, outer, contiguous axis). With the descriptor `out` of all results as one tall
-    matrix, C only computes a tile, and the copy engine stores it. Storing in HALVES needs half the shared memory.
+    Operands are descriptors of (batch, outer axis, contiguous axis).
     """
-    COPY: tl.constexpr = out is not None
     down, across = tl.cdiv(rows, BM), tl.cdiv(columns, BN)
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
@@ -134,10 +117,8 @@ def copied_matmul(
                 total2 = multiply(shared, other, total2, PRECISION, PROMOTE)
         finished += tl.num_programs(0)
         result, row, column = tile_at(finished, down, across, 8)
-        if HALVES:
-            first, second = halves(total)
-            first2, second2 = halves(total2)
-            _finish(c, C, out, first, first2, result, row * BM, column * BN, rows, columns, TWO, COPY)
-            _finish(c, C, out, second, second2, result, row * BM, column * BN + BN // 2, rows, columns, TWO, COPY)
+        m, n = row * BM + tl.arange(0, BM)[:, None], column * BN + tl.arange(0, BN)[None, :]
+        if TWO:
+            C(c, total, total2, result, m, n, True, m < rows, n < columns)
         else:
-            _finish(c, C, out, total, total2, result, row * BM, column * BN, rows, columns, TWO, COPY)
+            C(c, total, result, m, n, True, m < rows, n < columns)

@@ -33,12 +33,6 @@ def multiply(a, b, total, PRECISION: tl.constexpr, PROMOTE: tl.constexpr = False
 
 
 @triton.jit
-def halves(tile):
-    """The left and the right one."""
-    return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
-
-
-@triton.jit
 def sum_parts(
     parts, pitch, c, C: tl.constexpr, splits, batch, rows, columns, BM: tl.constexpr, BN: tl.constexpr, BS: tl.constexpr
 ):

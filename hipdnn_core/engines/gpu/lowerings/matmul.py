@@ -14,13 +14,16 @@ from ....runtime.targets import Target
 from ..access import Space
 from ..expressions import Expr, Outlet, apply, constant, index_along, load
 from ..launch import Described, Launch, Tiles, extent, size
-from ..memory import INT32_LIMIT, View
+from ..memory import View
 from ..planner import Planner, lowers
 from ..products import Arithmetic, Product, padded_strides, partial_sums, plain_writer, rank_tiles, sum_parts
 from ..steps import Step
 
 _WORTH_A_COPY = 256
 """An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
+_WORTH_WHOLE_SECTORS = 2048
+"""Past this, a copy also pays where rows start inside the cache's 32-byte sectors."""
+_EPILOGUE_ROOM = 33 * 1024
 _LOOK_AHEAD = 8
 
 
@@ -39,23 +42,10 @@ class Matrices(NamedTuple):
         flat = replace(view, dims=(dims[0] if strides[0] else 1, *dims[1:]), strides=strides)
         return next((cls(flat, axis == 1) for axis in (2, 1) if flat.fits_descriptor(axis)), None)
 
-    def takes_tiles_of(self, height: int) -> bool:
-        """Whether tiles can be stored as if the matrices were one, without any of them reaching into the next."""
-        (count, rows, columns), (gap, pitch, _) = self.view.dims, self.view.strides
-        is_stacked = count == 1 or (rows % height == 0 and gap == rows * pitch and count * rows < INT32_LIMIT)
-        return is_stacked and not self.flipped and columns % self.view.vector == 0
-
     def in_tiles(self, rows: int, columns: int) -> Described:
         if self.flipped:
             return Described(self.view.transposed((0, 2, 1)), (1, columns, rows))
         return Described(self.view, (1, rows, columns))
-
-    def stacked(self, rows: int, columns: int) -> Described:
-        """With a third axis, a store would send its tile through shared memory twice."""
-        (count, height, width), (gap, pitch, _) = self.view.dims, self.view.strides
-        return Described(
-            replace(self.view, dims=(count * height, width), strides=(pitch or gap, 1)), (rows, columns), False
-        )
 
 
 class Matmul(Step):
@@ -114,13 +104,13 @@ class Matmul(Step):
         if not (self.target.has_copy_engine and self.arithmetic.is_fast and tiles.m >= 64 and self._described()):
             return tiles
         if len(self.bs) == 2:  # flattening a loop of two products stops them from overlapping
-            return replace(tiles, variant="copy+store")
-        if tiles.warps == 4 and tiles.m + tiles.n <= 256 and self.product.tile_count(tiles) > self.target.compute_units:
+            return replace(tiles, stages=4, variant="copy")
+        room = self.target.shared_memory - _EPILOGUE_ROOM
+        stage = (tiles.m + tiles.n) * tiles.k * self.arithmetic.bytes
+        if tiles.warps == 4 and 6 * stage <= room and self.product.tile_count(tiles) > self.target.compute_units:
             # Two programs share each multiprocessor, so that one's epilogue runs beside the other's products.
-            stages = 3 if (tiles.m + tiles.n) * tiles.k * self.arithmetic.bytes > 24 * 1024 else 4
-            return replace(tiles, stages=stages, variant="copy+flat+store+halves+pairs")
-        is_short = self.product.chunk(tiles) * self.arithmetic.bytes <= 1024
-        return replace(tiles, stages=4, variant="copy+flat+store+halves" if is_short else "copy+flat")
+            return replace(tiles, stages=min(room // (2 * stage), 4), variant="copy+flat+pairs")
+        return replace(tiles, stages=min(room // stage, 6), variant="copy+flat")
 
     def _described(self) -> list[Matrices]:
         """A and the Bs, if the copy engine can fetch them all."""
@@ -143,24 +133,16 @@ class Matmul(Step):
         if not self._described():
             raise unsupported("the variant `copy` needs operands in memory, with strides of multiples of 16 bytes")
         a, *bs = self._described()
-        (value, view), *others = self.outlet.stores
-        out = Matrices.of(view, self.c_space) if tiles.has("store") and tiles.splits == 1 and not others else None
-        if out and not out.takes_tiles_of(tiles.m):
-            out = None
         count = self.product.tile_count(tiles) * tiles.splits
         arguments |= {
             "a": a.in_tiles(tiles.m, tiles.k),
             "b": bs[0].in_tiles(tiles.k, tiles.n),
             "b2": bs[1].in_tiles(tiles.k, tiles.n) if arguments["TWO"] else None,
-            "out": out and out.stacked(tiles.m, tiles.n // (1 + tiles.has("halves"))),
             "tiles": size(count),
             "FLIP_A": a.flipped,
             "FLIP_B": bs[0].flipped,
-            "HALVES": tiles.has("halves"),
             "FLATTEN": tiles.has("flat"),
         }
-        if out:
-            arguments["c"] = self.c_space.mapper(self.outlet, value, stored=True)
         programs = min(count, self.target.compute_units * (2 if tiles.has("pairs") else 1))
         return Launch("matmul.copied_matmul", programs, tiles, arguments)
 
@@ -174,7 +156,8 @@ def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: 
     kept = next((axis for axis in axes if tensor.strides[axis] == 1), depth_axis)
 
     def fits(view: View) -> bool:
-        return any(view.fits_descriptor(axis) for axis in axes)
+        straddles = uses > _WORTH_WHOLE_SECTORS and max(view.strides[-2:]) * dtype.bits % 256
+        return any(view.fits_descriptor(axis) for axis in axes) and not straddles
 
     return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype)))
 

@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 
-from hipdnn_core import OPS, DataType, Device, DeviceKind, GraphError, Handle, NumericalNote, Program, find_target
+from hipdnn_core import (
+    OPS,
+    DataType,
+    Device,
+    DeviceKind,
+    GraphError,
+    Handle,
+    NumericalNote,
+    Program,
+    find_device,
+    find_target,
+)
 from hipdnn_core.testing import build_for
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
@@ -20,7 +31,7 @@ def operand(c, dims, column_major, dtype=None):
     return c.input(dims, dtype, strides=strides)
 
 
-@pytest.mark.parametrize("variant", ["plain", "copy", "copy+flat+store", "copy+flat+store+halves+pairs"])
+@pytest.mark.parametrize("variant", ["plain", "copy", "copy+flat", "copy+flat+pairs"])
 @pytest.mark.parametrize(
     ("a", "b", "flips", "splits"),
     [
@@ -46,7 +57,7 @@ def test_two_products_of_one_operand_share_the_copying_kernel(dtype, hopper):
     compute = c.type(DataType.INT32 if dtype.is_integer else DataType.FLOAT)
     gate, up = (c.graph.matmul(x, operand(c, (1, 96, 80), True), compute) for _ in range(2))
     c.output(c.graph.mul(c.graph.relu(gate), up), (1, 130, 80), DataType.BFLOAT16)
-    assert kernels(checked_plan(c, hopper, {"variant": "copy+store", "tile_m": 64, "tile_n": 32})) == ["copied_matmul"]
+    assert kernels(checked_plan(c, hopper, {"variant": "copy", "tile_m": 64, "tile_n": 32})) == ["copied_matmul"]
 
 
 def test_the_copy_variant_is_refused_for_operands_that_it_cannot_fetch(hopper):
@@ -94,11 +105,12 @@ def test_each_batch_takes_its_own_sizes(device):
     checked_plan(c, device)
 
 
-def test_another_row_count_or_batch_gives_the_same_code(device):
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+def test_another_row_count_or_batch_gives_the_same_code(arch):
     def code(batch, rows):
         c = new_case()
         tensors = [c.graph.tensor(dims) for dims in ([batch, rows, 512], [batch, 512, 4096])]
         c.output(c.graph.relu(c.graph.matmul(*tensors)), (batch, rows, 4096))
-        return [binary.code for binary in build_for(c.lowered(), device).plan.binaries]
+        return [binary.code for binary in build_for(c.lowered(), find_device(f"interpreter:{arch}")).plan.binaries]
 
     assert code(1, 16384) == code(3, 9001) == code(8, 4096)
