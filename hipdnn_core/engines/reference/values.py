@@ -44,6 +44,8 @@ def round_to(values: ArrayLike, dtype: DataType) -> np.ndarray:
     if dtype.bits <= 8:
         finite = dtype.limits
         array = np.clip(array.astype(np.float32), float(finite.min), float(finite.max))
+        if dtype == DataType.FP8_E8M0:  # some releases of ml_dtypes round all of float32's subnormals up
+            array = np.where(array < 1.5 * float(finite.min), np.float32(finite.min), array)
     elif array.dtype.kind not in "fiub":
         array = array.astype(np.float32)  # ml_dtypes does not convert between all of its own types
     return array.astype(dtype.numpy)

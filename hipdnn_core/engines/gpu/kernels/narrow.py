@@ -30,6 +30,12 @@ def _float(bits):
 
 
 @triton.jit
+def _pivot(size, M: tl.constexpr, BIAS: tl.constexpr):
+    """A number whose last place is the format's at this size. Next to it, float32's own addition does the rounding."""
+    return _float(tl.maximum(_bits(size) & 0x7F800000, (128 - BIAS) << 23) + ((23 - M) << 23))
+
+
+@triton.jit
 def round_nearest(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.constexpr, KIND: tl.constexpr):
     """Ties go to even, what is out of range saturates, and NaN stays."""
     size = tl.where(tl.abs(x) > LARGEST, LARGEST, tl.abs(x))
@@ -39,8 +45,7 @@ def round_nearest(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGE
     elif _native_type(BIAS) != tl.void:
         rounded = x.to(_native_type(BIAS)).to(tl.float32)
     else:
-        # Next to a number whose last place is the format's, float32's own addition does the rounding.
-        pivot = _float(tl.maximum(_bits(size) & 0x7F800000, (128 - BIAS) << 23) + ((23 - M) << 23))
+        pivot = _pivot(size, M, BIAS)
         rounded = _float(_bits(size + pivot - pivot) | (_bits(x) >> 31 << 31))
         if KIND == "none":
             rounded = tl.where(x != x, 0.0, rounded)
@@ -89,10 +94,15 @@ def encode(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.
 
 @triton.jit
 def round_up(x, E: tl.constexpr, M: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.constexpr, KIND: tl.constexpr):
-    """`x` is not negative."""
-    nearest = round_nearest(x, E, M, BIAS, LARGEST, KIND)
-    code = encode(nearest, E, M, BIAS, LARGEST, KIND) + ((nearest < x) & (nearest < LARGEST)).to(tl.uint8)
-    return decode(code, E, M, BIAS, LARGEST, KIND)
+    """`x` is not negative. Adding 1 to a code would be shorter, but ptxas 12.8 miscompiles sums of converted bytes."""
+    x = tl.where(x > LARGEST, LARGEST, x)
+    if KIND == "power":
+        above = _float(tl.where(_bits(x) <= 0x400000, 0x400000, (_bits(x) + 0x7FFFFF) & 0x7F800000))
+    else:
+        pivot = _pivot(x, M, BIAS)
+        nearest = x + pivot - pivot
+        above = tl.where(nearest < x, nearest + pivot * 2.0**-23, nearest)
+    return tl.where(x != x, x, above)
 
 
 @triton.jit

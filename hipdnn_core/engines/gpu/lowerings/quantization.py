@@ -105,7 +105,7 @@ class Quantize(Step):
     def choices(self) -> Sequence[Tiles]:
         blocks = self.scale_space.sizes[2]
         warps, choices = 256 // self.target.wave_size if self.target.is_amd else 4, []
-        for each in (16, 32):
+        for each in (32, 16):
             elements = warps * self.target.wave_size * each
             k = power_of_two(self.block, high=elements // 64 if self.along_rows else elements)
             n = power_of_two(blocks, high=max(min(elements // k // (64 if self.along_rows else 1), 256 // k), 1))

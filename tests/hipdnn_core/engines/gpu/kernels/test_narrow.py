@@ -27,6 +27,8 @@ def assert_same_numbers(got, want):
 def saturated(values, dtype):
     limits, values = ml_dtypes.finfo(dtype.numpy), values.astype(np.float32)
     values = np.where(np.isnan(values), np.float32(0), values) if dtype.bits == 4 else values
+    if dtype == DataType.FP8_E8M0:  # where releases of ml_dtypes disagree, take the nearest
+        values = np.where(values < 1.5 * 2.0**-127, np.float32(0), values)
     return values.clip(float(limits.min), float(limits.max)).astype(dtype.numpy)
 
 
