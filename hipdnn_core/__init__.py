@@ -87,6 +87,7 @@ from .runtime.device import Device, DeviceKind, current_device, find_device
 from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.kernel_cache import KernelCache
 from .runtime.logs import get_global_log_level, set_global_log_level
+from .runtime.scratch import scratch_memory
 from .runtime.targets import TARGETS, Target, find_target
 from .wire.engine_config import EngineConfig
 from .wire.files import read_graph, write_graph, write_graph_json
@@ -201,6 +202,7 @@ __all__ = [
     "record_gpu_graph",
     "resolve_scalar",
     "returns_error",
+    "scratch_memory",
     "set_engine_plugin_paths",
     "set_global_log_level",
     "write_graph",

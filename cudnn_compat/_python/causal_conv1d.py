@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 from hipdnn_core import (
     OPS,
@@ -16,6 +15,7 @@ from hipdnn_core import (
     TensorAttributes,
     current_device,
     packed_strides,
+    scratch_memory,
 )
 
 from .errors import InvalidValueError, translated
@@ -63,12 +63,16 @@ def causal_conv1d_backward(
     dw_data_type: int,
     activation: int,
 ) -> None:
-    """The gradients of `causal_conv1d_forward`. dweight and dbias have the type `dw_data_type`, and are overwritten."""
+    """The gradients of `causal_conv1d_forward`. dweight and dbias have the type `dw_data_type`, and are overwritten.
+
+    It allocates its own workspace, so it waits for the GPU and cannot be captured; `ops.causal_conv1d` does neither.
+    """
     addresses = {"x": x_ptr, "weight": weight_ptr, "bias": bias_ptr, "dy": dy_ptr}
     addresses |= {"dx": dx_ptr, "dweight": dweight_ptr, "dbias": dbias_ptr}
     _run_numbered(stream, addresses, (batch, dim, seq_len, kernel_size), data_type, dw_data_type, activation)
 
 
+@translated
 def _run_numbered(
     stream: int, addresses: Mapping[str, int], sizes: tuple[int, ...], data_type: int, dw_type: int, activation: int
 ) -> None:
@@ -78,35 +82,24 @@ def _run_numbered(
             raise InvalidValueError(f"causal conv1d: the data type {number} is not one of {known}")
     if activation not in list(CausalConv1dActivation):
         raise InvalidValueError(f"causal conv1d: the activation {activation} is neither 0 (none) nor 1 (SiLU)")
-    types = _TYPES[data_type], _TYPES[dw_type]
-    run(current_device(), stream, addresses, sizes, types, CausalConv1dActivation(activation))
-
-
-@translated
-def run(
-    device: Device,
-    stream: int,
-    buffers: Mapping[str, Any],
-    sizes: tuple[int, ...],
-    types: tuple[DataType, DataType],
-    activation: CausalConv1dActivation,
-) -> None:
-    """Run the pass whose ports `buffers` names.
-
-    The sizes are batch, channels, length and width; the types those of the data and of dweight and dbias.
-    """
-    plan = _plan(device, tuple(buffers), sizes, types, activation)
-    plan.run(dict(enumerate(buffers.values())), None, device, stream)  # neither pass needs a workspace
+    device, types = current_device(), (_TYPES[data_type], _TYPES[dw_type])
+    executable = plan_for(device, tuple(addresses), sizes, types, CausalConv1dActivation(activation))
+    with scratch_memory(device, executable.plan.workspace_size) as workspace:
+        executable.run(dict(enumerate(addresses.values())), workspace, device, stream)
 
 
 @lru_cache(_PLANS_KEPT)
-def _plan(
+def plan_for(
     device: Device,
     ports: tuple[str, ...],
     sizes: tuple[int, ...],
     types: tuple[DataType, DataType],
     activation: CausalConv1dActivation,
 ) -> Executable:
+    """The pass that has these ports, whose uids are their places.
+
+    The sizes are batch, channels, length and width; the types those of the data and of dweight and dbias.
+    """
     batch, channels, length, width = sizes
     op = OPS["causal_conv1d_backward" if "dy" in ports else "causal_conv1d"]
     inputs: dict[str, TensorAttributes] = {}

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from hipdnn_core import CausalConv1dActivation, data_type_of
 
-from .._python.causal_conv1d import run
+from .._python.causal_conv1d import plan_for
+from .._python.errors import translated
 from .._python.torch_graphs import device_and_stream
 
 __all__ = ["causal_conv1d"]
@@ -38,11 +39,14 @@ def causal_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None, activat
     return _forward(x, weight, bias, activation)
 
 
+@translated
 def _launch(activation: str, **tensors: Tensor) -> None:
     x = tensors["x"]
-    buffers = {port: tensor.contiguous() for port, tensor in tensors.items()}
+    buffers = {uid: tensor.contiguous() for uid, tensor in enumerate(tensors.values())}
     sizes, dtype = (*x.shape, tensors["weight"].shape[1]), data_type_of(x.dtype)
-    run(*device_and_stream(x.device), buffers, sizes, (dtype, dtype), _ACTIVATIONS[activation])
+    device, stream = device_and_stream(x.device)
+    executable = plan_for(device, tuple(tensors), sizes, (dtype, dtype), _ACTIVATIONS[activation])
+    executable.run(buffers, x.new_empty(executable.plan.workspace_size, dtype=torch.uint8), device, stream)
 
 
 def _allocate_y(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:

@@ -18,14 +18,11 @@ from .windows import (
     Box,
     Window,
     described,
-    described_image,
     divisor,
     image_tiles,
     is_planar,
     pixel_axes,
-    pixel_count,
     spatial_groups,
-    window_space,
 )
 
 _NO_DESCRIPTORS = "the variant `copy` needs operands in memory, channels last, with strides of multiples of 16 bytes"
@@ -61,7 +58,7 @@ class Convolve(_Sum):
     ) -> None:
         x_dims, w_dims, y_dims = dims
         super().__init__(window, y_dims, arithmetic, target)
-        self.x, self.w, self.x_space = x, w, window_space(x_dims)
+        self.x, self.w, self.x_space = x, w, window.space(x_dims)
         taps = [[axis + 1 for axis in group] for group in spatial_groups(len(x_dims))]
         self.w_space = Space(w_dims, [0], *taps, [1], [2], uniform=4)
         self.y_space = Space(y_dims, [], pixel_axes(len(y_dims)), [1], uniform=1)
@@ -99,7 +96,7 @@ class Convolve(_Sum):
             "x": self.x_space.reader(self.x, native),
             "w": self.w_space.reader(self.w, native),
             "y": writer,
-            "places": pixel_count(window.batch, window.places // window.batch, window.is_wide),
+            "places": window.places_argument,
             "PHASED": any(axis.phases > 1 for axis in window.axes),
         }
 
@@ -112,7 +109,7 @@ class Convolve(_Sum):
 
     def _copied(self, tiles: Tiles) -> Launch:
         window, strip, across = self.window, _strip(tiles), self.window.axes[-1]
-        x = described_image(self.x.view, self.x_space.dims)
+        x = window.described(self.x.view, self.x_space.dims)
         w, by_column = self._described_filter()
         if not x or not w or window.is_wide:
             raise unsupported(_NO_DESCRIPTORS)
@@ -124,7 +121,7 @@ class Convolve(_Sum):
         span = box._replace(width=box.width * strip)
         (value, view), *others = self.outlet.stores
         is_whole = window.columns % (tiles.n if window.groups > 1 else view.vector) == 0
-        out = described_image(view, view.dims) if tiles.has("store") and is_whole and not others else None
+        out = window.described(view, view.dims) if tiles.has("store") and is_whole and not others else None
         count = window.box_count(span) * window.phases * window.groups * cdiv(window.columns, tiles.n)
         arguments = {
             **window.arguments(span),
@@ -188,7 +185,7 @@ class FilterGradient(_Sum):
     ) -> None:
         x_dims, dy_dims, dw_dims = dims
         super().__init__(window, dw_dims, arithmetic, target)
-        self.x, self.dy, self.x_space = x, dy, window_space(x_dims)
+        self.x, self.dy, self.x_space = x, dy, window.space(x_dims)
         self.dy_space = Space(dy_dims, pixel_axes(len(dy_dims)), [1])
         self.dw_space = Space(dw_dims, [], [0], [*range(2, len(dw_dims)), 1], static=True, uniform=1)
         self.merged = window.depth // dw_dims[1]
@@ -225,12 +222,12 @@ class FilterGradient(_Sum):
             "x": self.x_space.reader(self.x, native),
             "dy": self.dy_space.reader(self.dy, native),
             "dw": writer,
-            "places": pixel_count(window.batch, window.places // window.batch, window.is_wide),
+            "places": window.places_argument,
         }
 
     def _described(self) -> list[Any]:
         pairs = (self.x.view, self.x_space), (self.dy.view, self.dy_space)
-        found = [described_image(view, space.dims) for view, space in pairs]
+        found = [self.window.described(view, space.dims) for view, space in pairs]
         window = self.window
         starts_align = window.groups == 1 or math.gcd(window.depth, window.columns) * self.arithmetic.bytes % 16 == 0
         return found if all(found) and starts_align and not window.is_wide else []

@@ -41,7 +41,12 @@ class GpuEngine(Engine):
         Knob("variant", "A kernel's form, as `explain` names it", "", StringConstraint(64)),
         Knob("tf32", "1 lets the matrix units round FLOAT operands to TF32", 0, IntConstraint(0, 1)),
         Knob("deterministic", "1 asks for repeatable results, which every plan gives", 0, IntConstraint(0, 1)),
-        Knob(_WORKSPACE_LIMIT, "Bytes; over it, sums are not split", 2**63 - 1, IntConstraint(0, 2**63 - 1)),
+        Knob(
+            _WORKSPACE_LIMIT,
+            "Bytes; over it, optional copies and split sums are dropped",
+            2**63 - 1,
+            IntConstraint(0, 2**63 - 1),
+        ),
     )
 
     def serves(self, device: Device) -> bool:
@@ -63,7 +68,11 @@ class GpuEngine(Engine):
     def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan:
         planner = plan_steps(graph, device, knobs)
         plan = build_plan(planner, device, knobs)
-        if plan.workspace_size > int(knobs.get(_WORKSPACE_LIMIT, plan.workspace_size)) and not knobs.get("splits"):
+        limit = int(knobs.get(_WORKSPACE_LIMIT, plan.workspace_size))
+        if plan.workspace_size > limit:
+            planner = plan_steps(graph, device, knobs, is_frugal=True)
+            plan = build_plan(planner, device, knobs)
+        if plan.workspace_size > limit and not knobs.get("splits"):
             return build_plan(planner, device, {**knobs, "splits": 1})
         return plan
 
@@ -71,10 +80,10 @@ class GpuEngine(Engine):
         return GpuPlan.from_payload(graph, device, payload)
 
 
-def plan_steps(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Planner:
+def plan_steps(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue], is_frugal: bool = False) -> Planner:
     assert device.target is not None
     check_nodes(graph, LOWERINGS)
-    return Planner(graph, device.target, bool(knobs.get("tf32")))
+    return Planner(graph, device.target, bool(knobs.get("tf32")), is_frugal)
 
 
 import_families(f"{__package__}.lowerings")

@@ -63,9 +63,11 @@ class Planned:
 
 
 class Planner:
-    def __init__(self, graph: OpGraph, target: Target, tf32: bool = False) -> None:
+    def __init__(self, graph: OpGraph, target: Target, tf32: bool = False, is_frugal: bool = False) -> None:
         self.graph, self.target = graph, target
         self.tf32 = tf32 and target.has_tf32
+        self.is_frugal = is_frugal
+        """Whether copies that only add speed must be left out, to save workspace."""
         self.steps: list[Planned] = []
         self.homes = {tensor: View.of(tensor) for tensor in graph.outputs}
         """Where a tensor is stored as soon as it is defined."""

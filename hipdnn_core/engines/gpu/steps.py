@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ...graph.layout import Shape, stride_order
 from ...graph.types import DataType
@@ -55,19 +56,21 @@ class Pointwise(Step):
         warps = 256 // self._target.wave_size if self._target.is_amd else 4
         elements = warps * self._target.wave_size * (4 if len(self.outlet.parts) > 32 else min(2 * vector, 8))
         choices = []
-        for total in (elements, 2 * elements):
-            n = total if rows == 1 else power_of_two(columns, high=32 if transposes else total)
+        for total in (4 * elements, elements) if transposes else (elements, 2 * elements):
+            n = total if rows == 1 else power_of_two(columns, high=64 if transposes else total)
             while rows > 1 and n > 32 and cdiv(columns, n) * n > 1.15 * columns:
                 n //= 2
             choices.append(Tiles(total // n, n, warps=warps))
         return choices
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        space, _ = self._space()
+        space, transposes = self._space()
         rows, columns = space.sizes
+        # Loads along the rows are wide only if the code knows a factor of their count. The outermost size may vary.
+        factor = math.prod(space.dims[axis] for axis in space.groups[0][1:] or space.groups[0]) if transposes else 1
         arguments = {
             "y": space.writer(self.outlet),
-            "rows": size(rows),
+            "rows": replace(size(rows), multiple=extent(factor).multiple),
             "columns": extent(columns),
             "BM": tiles.m,
             "BN": tiles.n,

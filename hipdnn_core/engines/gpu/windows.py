@@ -8,8 +8,11 @@ from ...graph.layout import Shape
 from ...ops.convolution import MAX_SPATIAL_DIMS, Geometry
 from .access import Space
 from .expressions import Expr, Load
-from .launch import Described, Number, Tiles, cdiv, extent, power_of_two, size
+from .launch import Described, Number, Record, Tiles, cdiv, extent, power_of_two, size
 from .memory import INT32_LIMIT, View
+
+ONE = 1, 1, 0
+"""The divisor 1, compiled in."""
 
 
 def divisor(count: int, is_wide: bool) -> tuple[Any, ...]:
@@ -25,14 +28,6 @@ def spatial_groups(rank: int) -> list[list[int]]:
 
 def pixel_axes(rank: int) -> list[int]:
     return [0, *range(2, rank)]
-
-
-def window_space(dims: Shape) -> Space:
-    """Image, a window's origin (3), a tap's distance from it (3), and channel.
-
-    Each spatial axis comes twice, so that the part of an address that a loop does not change is computed before it.
-    """
-    return Space(dims, [0], *spatial_groups(len(dims)) * 2, [1], uniform=1 + 2 * MAX_SPATIAL_DIMS)
 
 
 def pixel_count(images: int, per_image: int, is_wide: bool) -> Number:
@@ -86,13 +81,19 @@ class Axis:
         """Whether neighbouring targets meet neighbouring sources."""
         return self.stride == self.phases == 1
 
-    def argument(self, side: int, is_wide: bool) -> tuple[Any, ...]:
+    def argument(self, side: int, is_wide: bool) -> Record:
         """Places are counted in runs of `side`."""
-        inverse = -pow(self.dilation * self.gap // self.phases, -1, self.gap) % self.gap
-        form = self.taps, self.stride, self.dilation, self.padding, self.phases, self.live_phases, self.gap, inverse
         if self == Axis():
-            return (1, 1, 0), 1, 1, form
-        return divisor(cdiv(self.places, side), is_wide), size(self.sources), size(self.targets), form
+            return Record("windows.Axis", {"places": ONE})
+        fields = {
+            "places": divisor(cdiv(self.places, side), is_wide),
+            "sources": size(self.sources),
+            "targets": size(self.targets),
+            "live_phases": self.live_phases,
+            "gap": self.gap,
+            "inverse": -pow(self.dilation * self.gap // self.phases, -1, self.gap) % self.gap,
+        }
+        return Record("windows.Axis", vars(self) | fields)
 
 
 class Box(NamedTuple):
@@ -120,6 +121,8 @@ class Window:
     columns: int
     axes: tuple[Axis, ...]
     flipped: bool
+    flattened: int = 0
+    """Where each target meets only its own pixel, every pixel counts as an image. This is how many an image has."""
 
     @classmethod
     def of(cls, g: Geometry, backward: bool = False) -> "Window":
@@ -132,6 +135,9 @@ class Window:
             else:
                 axes.append(Axis(inputs, outputs, taps, stride, dilation, padding))
         channels = (g.out_channels, g.in_channels) if backward else (g.in_channels, g.out_channels)
+        if all(axis == Axis(axis.sources, axis.sources, dilation=axis.dilation) for axis in axes):
+            pixels = math.prod(g.in_size)
+            return cls(g.batch * pixels, g.groups, *channels, (Axis(),) * len(axes), False, pixels)
         return cls(g.batch, g.groups, *channels, tuple(axes), g.flipped != backward)
 
     @property
@@ -156,10 +162,6 @@ class Window:
         return self.depth * math.prod(cdiv(axis.taps, axis.gap) for axis in self.axes)
 
     @property
-    def is_pointwise(self) -> bool:
-        return all(axis == Axis(axis.sources, axis.sources, dilation=axis.dilation) for axis in self.axes)
-
-    @property
     def is_wide(self) -> bool:
         """Whether coordinates need 64 bits."""
         spans = [
@@ -177,6 +179,26 @@ class Window:
             "COLUMNS": self.columns,
             "FLIPPED": self.flipped,
         }
+
+    @property
+    def places_argument(self) -> Number:
+        per_image = self.flattened or self.places // self.batch
+        return pixel_count(self.places // per_image, per_image, self.is_wide)
+
+    def space(self, dims: Shape) -> Space:
+        """A window's origin (3), a tap's distance from it (3), image and channel.
+
+        Each spatial axis comes twice, so that the part of an address that a loop does not change is computed before it.
+        """
+        *spatial, images = self._pixel_groups(len(dims))
+        return Space(dims, *spatial, *spatial, images, [1], uniform=2 * len(spatial) + (not self.flattened))
+
+    def described(self, image: View | None, dims: Shape) -> View | None:
+        """As (depth, height, width, image, channel), so that a box of one pixel in many images is a plain matrix."""
+        return described(image, dims, [*self._pixel_groups(len(dims)), [1]])
+
+    def _pixel_groups(self, rank: int) -> list[list[int]]:
+        return [[], [], [], pixel_axes(rank)] if self.flattened else [*spatial_groups(rank), [0]]
 
     def box_of(self, pixels: int, width: int = 0) -> Box:
         """A box of that many pixels, a power of two: as large in the image as divides it, and the rest along the batch.
@@ -205,8 +227,3 @@ def described(view: View | None, dims: Shape, groups: list[list[int]]) -> View |
     sizes, steps = zip(*(run[0] for run in runs))
     flat = replace(view, dims=sizes, strides=steps)
     return flat if flat.fits_descriptor(len(groups) - 1) else None
-
-
-def described_image(view: View | None, dims: Shape) -> View | None:
-    """As (depth, height, width, image, channel), so that a box of one pixel in many images is a plain matrix."""
-    return described(view, dims, [*spatial_groups(len(dims)), [0], [1]])

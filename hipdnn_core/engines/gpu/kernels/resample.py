@@ -1,13 +1,27 @@
 """Pooling and interpolation, over tiles of pixels by channels. With PLANAR, the pixels lie along a tile's last axis.
 
-There are always three spatial axes. Each is (divisor, inputs, outputs, form), the form is (window, step, shift,
-denominator) as in `ops.resample.Axis`, and the divisor is the size of the tensor that is written.
+There are always three spatial axes: depth, height and width.
 """
+
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
 from .windows import along, places_of
+
+
+class Axis(NamedTuple):
+    """See `ops.resample.Axis`."""
+
+    places: Any
+    """The size of the tensor that is written, as a divisor."""
+    in_size: Any = 1
+    out_size: Any = 1
+    window: Any = 1
+    step: Any = 1
+    shift: Any = 0
+    denominator: Any = 1
 
 
 @triton.jit
@@ -26,16 +40,15 @@ def _floor_divide(a, b):
 @triton.jit
 def _first(output, axis):
     """The input of an output's first tap."""
-    _, step, shift, denominator = axis[3]
-    return _floor_divide(output * step + shift, denominator)
+    return _floor_divide(output * axis.step + axis.shift, axis.denominator)
 
 
 @triton.jit
 def _share(output, low, high, axis, MODE: tl.constexpr, TYPE: tl.constexpr):
     """How much the taps from `low` to `high` count in an output, before `_divisor` divides it."""
-    _, step, shift, denominator = axis[3]
     if MODE == "BILINEAR":
-        fraction = (output * step + shift - _first(output, axis) * denominator).to(TYPE) / tl.cast(denominator, TYPE)
+        beyond = output * axis.step + axis.shift - _first(output, axis) * axis.denominator
+        fraction = beyond.to(TYPE) / tl.cast(axis.denominator, TYPE)
         share = tl.where(low == 0, 1 - fraction, 0) + tl.where(high == 1, fraction, 0)
     else:
         share = tl.cast(high - low + 1, TYPE)
@@ -46,9 +59,9 @@ def _share(output, low, high, axis, MODE: tl.constexpr, TYPE: tl.constexpr):
 def _divisor(output, axes, MODE: tl.constexpr, TYPE: tl.constexpr):
     divisor = tl.full((), 1, TYPE)
     for at in tl.static_range(3):
-        first, window = _first(output[at], axes[at]), axes[at][3][0]
+        first, window = _first(output[at], axes[at]), axes[at].window
         if MODE == "AVGPOOL_EXCLUDE_PADDING":
-            divisor *= tl.maximum(tl.minimum(first + window, axes[at][1]) - tl.maximum(first, 0), 1).to(TYPE)
+            divisor *= tl.maximum(tl.minimum(first + window, axes[at].in_size) - tl.maximum(first, 0), 1).to(TYPE)
         elif MODE == "AVGPOOL_INCLUDE_PADDING":
             divisor *= tl.cast(window, TYPE)
     return divisor
@@ -56,13 +69,13 @@ def _divisor(output, axes, MODE: tl.constexpr, TYPE: tl.constexpr):
 
 @triton.jit
 def _split_tap(tap, axes):
-    height, width = axes[1][3][0], axes[2][3][0]
+    height, width = axes[1].window, axes[2].window
     return tap // width // height, tap // width % height, tap % width
 
 
 @triton.jit
 def _flat_input(place, axes):
-    return (place[0] * axes[1][1] + place[1]) * axes[2][1] + place[2]
+    return (place[0] * axes[1].in_size + place[1]) * axes[2].in_size + place[2]
 
 
 @triton.jit
@@ -94,8 +107,8 @@ def resample(
         for at in tl.static_range(3):
             source = _first(output[at], axes[at]) + tap[at]
             if PADDING == "EDGE_VAL_PAD":
-                source = tl.minimum(tl.maximum(source, 0), axes[at][1] - 1)
-            inside &= (source >= 0) & (source < axes[at][1])
+                source = tl.minimum(tl.maximum(source, 0), axes[at].in_size - 1)
+            inside &= (source >= 0) & (source < axes[at].in_size)
             if MODE == "BILINEAR":
                 weight *= _share(output[at], tap[at], tap[at], axes[at], MODE, TYPE)
                 inside &= weight > 0  # or an infinity that does not count would give NaN
@@ -121,15 +134,15 @@ def resample(
 @triton.jit
 def _readers(place, m_ok, axis, EDGE: tl.constexpr):
     """The first and the last output that read an input, and the most that any input of the tile has."""
-    window, step, shift, denominator = axis[3]
+    window, step, shift, denominator = axis.window, axis.step, axis.shift, axis.denominator
     low = _floor_divide((place - window + 1) * denominator - shift + step - 1, step)
     high = _floor_divide((place + 1) * denominator - shift - 1, step)
     if EDGE:
-        low, high = tl.where(place == 0, 0, low), tl.where(place == axis[1] - 1, axis[2] - 1, high)
+        low, high = tl.where(place == 0, 0, low), tl.where(place == axis.in_size - 1, axis.out_size - 1, high)
         most = tl.max(tl.where(m_ok, high - low + 1, 0))
     else:
-        most = tl.minimum((window * denominator + step - 1) // step, axis[2])
-    return tl.maximum(low, 0), tl.minimum(high, axis[2] - 1), most
+        most = tl.minimum((window * denominator + step - 1) // step, axis.out_size)
+    return tl.maximum(low, 0), tl.minimum(high, axis.out_size - 1), most
 
 
 @triton.jit
@@ -138,10 +151,10 @@ def _taps_on(place, output, axis, EDGE: tl.constexpr):
     low = place - _first(output, axis)
     high = low
     if EDGE:
-        last = axis[3][0] - 1
+        last = axis.window - 1
         low, high = (
             tl.where(place == 0, 0, tl.maximum(low, 0)),
-            tl.where(place == axis[1] - 1, last, tl.minimum(high, last)),
+            tl.where(place == axis.in_size - 1, last, tl.minimum(high, last)),
         )
     return low, high
 
@@ -202,6 +215,6 @@ def resample_gradient(
                 for at in tl.static_range(3):
                     is_chosen &= (taps[at][0] <= tap[at]) & (tap[at] <= taps[at][1])
             else:
-                is_chosen = index == (taps[0][0] * axes[1][3][0] + taps[1][0]) * axes[2][3][0] + taps[2][0]
+                is_chosen = index == (taps[0][0] * axes[1].window + taps[1][0]) * axes[2].window + taps[2][0]
             total += tl.where(is_chosen, value, 0)
     DX(dx, total, m, n, m_ok, n_ok)

@@ -15,7 +15,7 @@ from ..launch import cdiv
 from ..memory import View, temporary
 from ..planner import Planner, lowers
 from ..products import Arithmetic
-from ..windows import Window, described_image
+from ..windows import Window, described, pixel_axes
 
 _WORTH_A_COPY = 256
 """An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
@@ -38,16 +38,24 @@ def _innermost(dims: Shape, axis: int, dtype: DataType) -> Shape:
     return packed_strides(padded, [*(at for at in range(len(dims)) if at != axis), axis])
 
 
-def _is_worth_a_copy(volume: int, window: Window) -> bool:
+def _is_worth_a_copy(planner: Planner, volume: int, window: Window) -> bool:
     work = window.places * window.groups * window.taps * window.depth * window.columns
-    return work >= max(_LEAST_WORK, volume * _WORTH_A_COPY)
+    return not planner.is_frugal and work >= max(_LEAST_WORK, volume * _WORTH_A_COPY)
 
 
 def _image(planner: Planner, tensor: TensorAttributes, dtype: DataType, window: Window) -> Expr:
-    if tensor.dims[1] < _FEWEST_CHANNELS or not _is_worth_a_copy(tensor.volume, window):
+    if tensor.dims[1] < _FEWEST_CHANNELS or not _is_worth_a_copy(planner, tensor.volume, window):
         return planner.read(tensor).to(dtype)
+    value = planner.read(tensor).to(dtype)
+    if (
+        window.flattened
+        and dtype.bits == 16
+        and described(value.view, tensor.dims, [[0], [1], pixel_axes(len(tensor.dims))[1:]])
+        and window.flattened % 8 == 0
+    ):
+        return value  # the loads are wide along the pixels
     strides = _innermost(tensor.dims, 1, dtype)
-    return load(planner.view(tensor, dtype, lambda view: bool(described_image(view, tensor.dims)), strides))
+    return load(planner.view(tensor, dtype, lambda view: bool(window.described(view, tensor.dims)), strides))
 
 
 def _is_depthwise(window: Window) -> bool:
@@ -113,11 +121,11 @@ def _convolve(node: Node, planner: Planner) -> None:
         kind, x = Depthwise, planner.read(source).to(arithmetic.a)
     else:
         kind, apart = Convolve, window
-        window = _merged(window) if arithmetic.is_fast else window
+        window = _merged(window) if arithmetic.is_fast and not planner.is_frugal else window
         x = _image(planner, source, arithmetic.a, window)
         merged = apart.groups // window.groups
         is_slow = window.depth >= _FEWEST_CHANNELS and not _loads_fast(planner, w)
-        if merged > 1 or (is_slow and _is_worth_a_copy(node["w"].volume, window)):
+        if merged > 1 or (is_slow and _is_worth_a_copy(planner, node["w"].volume, window)):
             copy = _laid_out_filter(planner, w, w_dims, merged)
             w, w_dims = load(copy), copy.dims
     step = kind(window, x, w, (source.dims, w_dims, target.dims), arithmetic, planner.target)

@@ -149,7 +149,7 @@ class Matmul(Step):
 
 def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: int, depth_axis: int) -> Expr:
     value, rank = planner.read(tensor).to(dtype), len(tensor.dims)
-    if uses <= _WORTH_A_COPY or tensor.volume < 2**16:
+    if planner.is_frugal or uses <= _WORTH_A_COPY or tensor.volume < 2**16:
         return value
     # Hopper's matrix units can transpose only 16-bit operands.
     axes = [depth_axis] if dtype.bits != 16 and not planner.target.is_amd else [rank - 1, rank - 2]

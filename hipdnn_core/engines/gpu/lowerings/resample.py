@@ -11,14 +11,14 @@ from ....ops.convolution import MAX_SPATIAL_DIMS
 from ....ops.resample import Axis, axes_of, indexes_window, padding_of, resample, resample_backward
 from ..access import Space
 from ..expressions import Outlet, constant
-from ..launch import Launch, Tiles, cdiv, extent, size
+from ..launch import Launch, Record, Tiles, cdiv, extent, size
 from ..memory import INT32_LIMIT
 from ..planner import Planner, lowers
 from ..steps import Step
 from ..storage import holds
-from ..windows import divisor, image_tiles, is_planar, pixel_axes, pixel_count, spatial_groups
+from ..windows import ONE, divisor, image_tiles, is_planar, pixel_axes, pixel_count, spatial_groups
 
-_NO_AXIS = (1, 1, 0), 1, 1, (1, 1, 0, 1)
+_NO_AXIS = Record("resample.Axis", {"places": ONE})
 
 
 class Resample(Step):
@@ -67,12 +67,11 @@ class Resample(Step):
             arguments |= {"chosen": readers["index"]} if index else {"chosen": 0, "CHOSEN": None}
             yield Launch("resample.resample_gradient", programs, tiles, arguments | {"dy": readers["dy"], "dx": writer})
 
-    def _argument(self, axis: Axis, written: int) -> tuple[Any, ...]:
-        """A pooling window is compiled in. An interpolation's scale follows the sizes, so it is not."""
-        form: list[Any] = [axis.step, axis.shift, axis.denominator]
-        if axis.denominator > 1 or self.is_wide:
-            form = [size(value, self.is_wide) for value in form]
-        return divisor(written, self.is_wide), size(axis.in_size), size(axis.out_size), (axis.window, *form)
+    def _argument(self, axis: Axis, written: int) -> Record:
+        """A pooling's steps are compiled in. An interpolation's follow the sizes, so they are not."""
+        passed = ["in_size", "out_size"] + ["step", "shift", "denominator"] * (axis.denominator > 1 or self.is_wide)
+        fields = {name: size(value, self.is_wide) if name in passed else value for name, value in vars(axis).items()}
+        return Record("resample.Axis", {"places": divisor(written, self.is_wide), **fields})
 
 
 @lowers(resample, resample_backward)
