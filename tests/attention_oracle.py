@@ -75,7 +75,9 @@ def expected(declared, kept=None):
         results["amax_dp"] = dp
         if r.scaling == "tensor":
             p, dp = (rounded(x, data[scale], declared.c.dtype) for x, scale in ((p, "scale_s"), (dp, "scale_dP")))
-        if r.scaling:  # these products take other operands than the forward pass did, so autograd does not apply
+        if declared.c.dtype.bits == 16:
+            p, dp = rounded(p, 1, declared.c.dtype), rounded(dp, 1 / r.scale, declared.c.dtype)
+        if declared.c.dtype.bits <= 16:  # these products take other operands than autograd saw
             q_t, k_t, do_t = (data.get(f"{name}_T", data[name]) for name in ("q", "k", "dO"))
             results["dq"] = dp @ k_t.repeat_interleave(r.heads[0] // r.heads[1], 1)
             results["dk"] = (dp.mT @ q_t).unflatten(1, (r.heads[1], -1)).sum(2)

@@ -42,26 +42,15 @@ def _finish(scores, results, sequence, head, row, totals, top, total, peak):
 
 
 @triton.jit
-def _weigh(scores, sequence, product, top, head, row, first_query, query_end, start, n0, BN: tl.constexpr, RETREAT: tl.constexpr):
-    """The weights of the keys from `n0` on in a block that begins at `start`, the new maxima, and the old ones' decay."""
-    column = start + tl.arange(0, BN)[None, :]
-    row_ok, column_ok = row < sequence.queries, (column >= n0) & (column < sequence.keys)
+def _weigh(scores, block, top):
+    """The block's weights, the new maxima, and the factor that brings earlier sums to them."""
     if scores.factor is None:
-        product = parts.score(scores, product, sequence.batch, head, row, column, row_ok)
-    if parts.is_edge(scores, sequence, first_query, query_end, n0, n0 + BN):
-        product = tl.where(parts.visible(scores, sequence, row, column, n0, RETREAT, False), product, HIDDEN)
-    if scores.factor is None:
-        new_top = tl.maximum(top, tl.max(product, 1))
-        weights = tl.exp2((product - parts.finite(new_top)[:, None]) * LOG2_E)
+        new_top = tl.maximum(top, tl.max(block, 1))
+        weights = tl.exp2((block - parts.finite(new_top)[:, None]) * LOG2_E)
     else:
-        new_top = tl.maximum(top, tl.max(product, 1) * scores.factor)
-        weights = tl.exp2(product * scores.factor - parts.finite(new_top)[:, None])
-    total = tl.sum(weights, 1)
-    weights = parts.drop(scores, weights, sequence.batch, head, row, column, n0, row_ok, column_ok)
-    peak = tl.max(tl.abs(weights), 1)
-    if scores.NARROW is not None:
-        weights = scores.NARROW(scores.narrow, weights)
-    return weights, total, peak, new_top, _decay(scores, top - parts.finite(new_top))
+        new_top = tl.maximum(top, tl.max(block, 1) * scores.factor)
+        weights = tl.exp2(block * scores.factor - parts.finite(new_top)[:, None])
+    return weights, new_top, _decay(scores, top - parts.finite(new_top))
 
 
 @triton.jit
@@ -80,23 +69,21 @@ def forward(
     BN: tl.constexpr,
     PACK: tl.constexpr,
     RETREAT: tl.constexpr,
-    LAG: tl.constexpr,
     DIES: tl.constexpr,
 ):
     """A program takes BM rows, in which PACK heads that share K and V take turns.
 
     With `partial`, the keys are split between programs, which leave their sums there for `merge`. With RETREAT, a last
-    block that would pass the sequence's end moves back to end with it. With LAG, a block's product with V is put off until
-    it can run beside the next block's softmax.
+    block that would pass the sequence's end moves back to end with it.
     """
     program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
     blocks, packs = tl.cdiv(scores.queries * PACK, BM), scores.heads // PACK
-    owner, block = parts.deal(program, blocks * splits, scores.batch * packs, together)
-    split, m0 = block % splits, (blocks - 1 - block // splits) * BM
+    owner, turn = parts.deal(program, blocks * splits, scores.batch * packs, together)
+    split, m0 = turn % splits, (blocks - 1 - turn // splits) * BM
     sequence, first_head = parts.sequence_of(scores, owner // packs), owner % packs * PACK
     batch, packed = sequence.batch, m0 + tl.arange(0, BM)[:, None]
     row, head = packed // PACK, first_head if PACK == 1 else first_head + packed % PACK
-    first_query, query_end = m0 // PACK, tl.cdiv(m0 + BM, PACK)
+    first_query, query_end, row_ok = m0 // PACK, tl.cdiv(m0 + BM, PACK), row < sequence.queries
 
     low, high = parts.key_span(scores, sequence, first_query, query_end, BN)
     if partial is not None:
@@ -106,40 +93,34 @@ def forward(
     if PACK == 1:
         queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
     else:
-        queries = parts.read(q, parts.place_of(q, batch), head, row, row < sequence.queries)
+        queries = parts.read(q, parts.place_of(q, batch), head, row, row_ok)
     k_place, v_place = parts.sequence_place(k, batch), parts.sequence_place(v, batch)
 
     totals, top = parts.zeros(v, BM), tl.full((BM,), HIDDEN, tl.float32)
     total, peak = tl.zeros((BM,), tl.float32), tl.zeros((BM,), tl.float32)
     if SINK is not None:
-        top = tl.where(row < sequence.queries, SINK(sink, batch, head, True, True), HIDDEN).reshape(BM)
+        top = tl.where(row_ok, SINK(sink, batch, head, True, True), HIDDEN).reshape(BM)
         top = top if scores.factor is None else top * LOG2_E
         total = tl.where((split == 0) & (top != HIDDEN), 1.0, 0.0)
-    if LAG:
-        waiting, decay = tl.zeros((BM, BN), queries[0].dtype), tl.zeros((BM,), tl.float32)
     for n0 in range(low, high, BN):
-        if scores.SHOWN is None or parts.is_shown(scores, sequence, first_head, m0, n0):
+        if scores.SHOWN is None or scores.SHOWN(scores.shown, batch, head, m0, n0, True, True, True, True):
             start = tl.minimum(n0, sequence.keys - BN) if RETREAT else tl.multiple_of(n0, BN)
-            product = parts.inner(queries, parts.fetch(k, k_place, first_head, start, sequence.keys, BN), scores.PRECISION)
-            if LAG:
-                before = tl.maximum(n0 - BN, low)
-                before = tl.minimum(before, sequence.keys - BN) if RETREAT else before
-                values = parts.fetch(v, v_place, first_head, before, sequence.keys, BN)
-                totals = parts.add_weighted(parts.scaled(totals, decay[:, None]), tl.abs(waiting), values, scores.PRECISION)
-            weights, added, highest, top, decay = _weigh(
-                scores, sequence, product, top, head, row, first_query, query_end, start, n0, BN, RETREAT
-            )
-            total, peak = total * decay + added, tl.maximum(peak * decay, highest)
-            if LAG:
-                waiting = weights.to(waiting.dtype)
-            else:
-                values = parts.fetch(v, v_place, first_head, start, sequence.keys, BN)
-                totals = parts.add_weighted(parts.scaled(totals, decay[:, None]), weights, values, scores.PRECISION)
-    if LAG:
-        last = tl.maximum(high - 1, 0) // BN * BN
-        last = tl.minimum(last, sequence.keys - BN) if RETREAT else last
-        values = parts.fetch(v, v_place, first_head, last, sequence.keys, BN)
-        totals = parts.add_weighted(parts.scaled(totals, decay[:, None]), tl.abs(waiting), values, scores.PRECISION)
+            column = start + tl.arange(0, BN)[None, :]
+            column_ok = (column >= n0) & (column < sequence.keys)
+            keys = parts.fetch(k, k_place, first_head, start, sequence.keys, BN)
+            block = parts.inner(queries, keys, scores.PRECISION)
+            if scores.factor is None:
+                block = parts.score(scores, block, batch, head, row, column, row_ok)
+            if parts.is_edge(scores, sequence, first_query, query_end, n0, n0 + BN):
+                block = tl.where(parts.visible(scores, sequence, row, column, n0, RETREAT, False), block, HIDDEN)
+            weights, top, decay = _weigh(scores, block, top)
+            total = total * decay + tl.sum(weights, 1)
+            weights = parts.drop(scores, weights, batch, head, row, column, n0, row_ok, column_ok)
+            if results.amax_s is not None:
+                peak = tl.maximum(peak * decay, tl.max(tl.abs(weights), 1))
+            values = parts.fetch(v, v_place, first_head, start, sequence.keys, BN)
+            weights, totals = parts.narrowed(scores, weights), parts.scaled(totals, decay[:, None])
+            totals = parts.add_weighted(totals, weights, values, scores.PRECISION)
 
     if partial is None:
         _finish(scores, results, sequence, head, row, totals, top[:, None], total[:, None], peak[:, None])

@@ -37,9 +37,13 @@ def _saved_at(scores, chain, batch, head, row):
 
 
 @triton.jit
-def _softmax(scores, sequence, product, stats, edge, head, row, column, first, RETREAT: tl.constexpr, FLIPPED: tl.constexpr):
+def _softmax(
+    scores, sequence, product, stats, edge, head, row, column, first, RETREAT: tl.constexpr, FLIPPED: tl.constexpr
+):
     if scores.factor is None:
-        exponent = (parts.score(scores, product, sequence.batch, head, row, column, row < sequence.queries) - stats) * LOG2_E
+        exponent = (
+            parts.score(scores, product, sequence.batch, head, row, column, row < sequence.queries) - stats
+        ) * LOG2_E
     else:
         exponent = product * scores.factor - stats
     if edge:
@@ -48,18 +52,15 @@ def _softmax(scores, sequence, product, stats, edge, head, row, column, first, R
 
 
 @triton.jit
-def _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, FLIPPED: tl.constexpr = False):
+def _product_gradient(
+    scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, FLIPPED: tl.constexpr = False
+):
     if chain.GRADIENT is not None:
-        ds = chain.GRADIENT(chain.gradient, product, ds, sequence.batch, head, row, column, True, True, row_ok, column_ok)
+        ds = chain.GRADIENT(
+            chain.gradient, product, ds, sequence.batch, head, row, column, True, True, row_ok, column_ok
+        )
         ds = tl.where(parts.visible(scores, sequence, row, column, 0, False, FLIPPED) & row_ok & column_ok, ds, 0.0)
     return ds
-
-
-@triton.jit
-def _narrowed(record, x):
-    if record.NARROW is not None:
-        x = record.NARROW(record.narrow, x)
-    return x
 
 
 @triton.jit
@@ -79,13 +80,16 @@ def queries_gradient(
     BM: tl.constexpr,
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
-    EARLY: tl.constexpr,
     DIES: tl.constexpr,
 ):
     """MXFP8 has a `wide_do` for delta, and an `other_k` that is scaled along the keys."""
     program, blocks = across_dies(tl.program_id(0), tl.num_programs(0), DIES), tl.cdiv(scores.queries, BM)
     owner, block = parts.deal(program, blocks, scores.batch * scores.heads, together)
-    sequence, head, m0 = parts.sequence_of(scores, owner // scores.heads), owner % scores.heads, (blocks - 1 - block) * BM
+    sequence, head, m0 = (
+        parts.sequence_of(scores, owner // scores.heads),
+        owner % scores.heads,
+        (blocks - 1 - block) * BM,
+    )
     batch, row = sequence.batch, m0 + tl.arange(0, BM)[:, None]
     row_ok = row < sequence.queries
 
@@ -112,12 +116,9 @@ def queries_gradient(
         keys = parts.fetch(k, k_place, head, start, sequence.keys, BN)
         values = parts.fetch(v, v_place, head, start, sequence.keys, BN)
         product = parts.inner(queries, keys, scores.PRECISION)
-        if EARLY:
-            dp = parts.inner(incoming, values, scores.PRECISION)
         edge = parts.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
         p = _softmax(scores, sequence, product, logarithm, edge, head, row, column, n0, RETREAT, False)
-        if not EARLY:
-            dp = parts.inner(incoming, values, scores.PRECISION)
+        dp = parts.inner(incoming, values, scores.PRECISION)
         dp = parts.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
         ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
         ds = _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok)
@@ -125,7 +126,7 @@ def queries_gradient(
             peak = tl.maximum(peak, tl.max(parts.magnitude(ds), 1))
         if other_k.ACCESS is not None:
             keys = parts.fetch(other_k, batch, head, start, sequence.keys, BN)
-        totals = parts.add_weighted(totals, _narrowed(chain, ds), keys, scores.PRECISION)
+        totals = parts.add_weighted(totals, parts.narrowed(chain, ds), keys, scores.PRECISION)
     parts.write(dq, totals, batch, head, row, sequence.queries, scores.queries)
     if chain.amax is not None:
         parts.raise_amax(chain.amax, peak)
@@ -144,7 +145,7 @@ def keys_gradient(
     dk,
     dv,
     together,
-    owners,
+    heads,
     GROUP: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -152,13 +153,13 @@ def keys_gradient(
     EARLY: tl.constexpr,
     DIES: tl.constexpr,
 ):
-    """dK, dV or both, for BN keys, summed over GROUP heads of Q. Its blocks of scores have the keys down the rows.
+    """dK, dV or both, for BN keys of one of its `heads`, summed over GROUP heads of Q. Its blocks of scores have the keys down the rows.
 
     K and V may differ in their heads. Then only one gradient is asked for, and the other operand changes in the loop.
     """
     program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
-    owner, block = parts.deal(program, tl.cdiv(scores.keys, BN), scores.batch * owners, together)
-    sequence, first_head, n0 = parts.sequence_of(scores, owner // owners), owner % owners * GROUP, block * BN
+    owner, block = parts.deal(program, tl.cdiv(scores.keys, BN), scores.batch * heads, together)
+    sequence, first_head, n0 = parts.sequence_of(scores, owner // heads), owner % heads * GROUP, block * BN
     batch, column = sequence.batch, n0 + tl.arange(0, BN)[:, None]
     column_ok = column < sequence.keys
 
@@ -168,8 +169,10 @@ def keys_gradient(
     values = parts.fetch(v, v_place, first_head, n0, sequence.keys, BN)
     k_totals, v_totals = parts.zeros(k, BN), parts.zeros(v, BN)
     low, high = parts.query_span(scores, sequence, n0, n0 + BN, BM)
-    for step in range(tl.cdiv(high - low, BM) * tl.minimum(GROUP, scores.heads)):
-        head, m0 = first_head + step % GROUP, tl.multiple_of(low + step // GROUP * BM, BM)
+    # From the last queries down, so that programs which start together read the same ones together.
+    blocks = tl.cdiv(high - low, BM)
+    for step in range(blocks * tl.minimum(GROUP, scores.heads)):
+        head, m0 = first_head + step % GROUP, tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
         row_ok = (row >= m0) & (row < sequence.queries)
@@ -183,10 +186,16 @@ def keys_gradient(
         if EARLY:
             dp = parts.inner(these_values, incoming, scores.PRECISION)
         edge = parts.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = _softmax(scores, sequence, product, tl.load(saved, is_saved, 0.0), edge, head, row, column, m0, RETREAT, True)
+        p = _softmax(
+            scores, sequence, product, tl.load(saved, is_saved, 0.0), edge, head, row, column, m0, RETREAT, True
+        )
         if dv.ACCESS is not None:
-            weights = _narrowed(scores, parts.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True))
-            rows = incoming if other_do.ACCESS is None else parts.fetch(other_do, batch, head, start, sequence.queries, BM)
+            weights = parts.narrowed(
+                scores, parts.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
+            )
+            rows = (
+                incoming if other_do.ACCESS is None else parts.fetch(other_do, batch, head, start, sequence.queries, BM)
+            )
             v_totals = parts.add_weighted(v_totals, weights, rows, scores.PRECISION)
         if dk.ACCESS is not None:
             if not EARLY:
@@ -195,7 +204,7 @@ def keys_gradient(
             ds = p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, is_saved, 0.0))
             ds = _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, True)
             rows = queries if other_q.ACCESS is None else parts.fetch(other_q, batch, head, start, sequence.queries, BM)
-            k_totals = parts.add_weighted(k_totals, _narrowed(chain, ds), rows, scores.PRECISION)
+            k_totals = parts.add_weighted(k_totals, parts.narrowed(chain, ds), rows, scores.PRECISION)
     parts.write(dk, k_totals, batch, first_head, column, sequence.keys, scores.keys)
     parts.write(dv, v_totals, batch, first_head, column, sequence.keys, scores.keys)
 
@@ -244,7 +253,9 @@ def bias_gradient(
             queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
             keys = parts.fetch(k, parts.place_of(k, batch), head, n0, sequence.keys, BN)
             product = parts.inner(queries, keys, scores.PRECISION)
-            p = _softmax(scores, sequence, product, tl.load(saved, row_ok, 0.0), True, head, row, column, 0, False, False)
+            p = _softmax(
+                scores, sequence, product, tl.load(saved, row_ok, 0.0), True, head, row, column, 0, False, False
+            )
             incoming = parts.fetch(do, parts.place_of(do, batch), head, m0, sequence.queries, BM)
             values = parts.fetch(v, parts.place_of(v, batch), head, n0, sequence.keys, BN)
             dp = parts.inner(incoming, values, scores.PRECISION)
@@ -259,7 +270,9 @@ def bias_gradient(
 
 
 @triton.jit
-def sink_gradient(scores, chain, sink, SINK: tl.constexpr, c, C: tl.constexpr, sharers, SUMMED: tl.constexpr, BM: tl.constexpr):
+def sink_gradient(
+    scores, chain, sink, SINK: tl.constexpr, c, C: tl.constexpr, sharers, SUMMED: tl.constexpr, BM: tl.constexpr
+):
     """A program has one sink, which `sharers` matrices of scores have in common."""
     total = tl.zeros((BM,), tl.float32)
     for sharer in range(sharers):

@@ -38,6 +38,8 @@ class Rows(NamedTuple):
     """A descriptor for each part."""
     STEP: Any = 1
     """The places that make one step along a descriptor's first axis."""
+    HELD: Any = False
+    """Keeps a block in registers. Hopper reads an operand that is only loaded from shared memory, at each product."""
     table: Any = None
     PAGE: Any = None
     pages: Any = None
@@ -164,16 +166,6 @@ def visible(scores, sequence, row, column, first, RETREAT: tl.constexpr, FLIPPED
 
 
 @triton.jit
-def is_shown(scores, sequence, head, row, column):
-    """The block mask's bit for a block that lies within one of its tiles."""
-    if scores.SHOWN is None:
-        shown = tl.full((), True, tl.int1)
-    else:
-        shown = scores.SHOWN(scores.shown, sequence.batch, head, row, column, True, True, True, True)
-    return shown
-
-
-@triton.jit
 def score(scores, product, batch, head, row, column, row_ok):
     """A bias is read up to the declared number of keys, whose known factors keep the loads wide."""
     return scores.SCORE(scores.score, product, batch, head, row, column, True, True, row_ok, column < scores.keys)
@@ -186,10 +178,19 @@ def drop(scores, x, batch, head, row, column, first_key, row_ok, column_ok, FLIP
         start = ((batch * scores.heads + head).to(tl.int64) * scores.queries + row) * tl.cdiv(scores.keys, 4)
         runs = first_key // 4 + tl.arange(0, column.numel // 4)[None, :]
         counter = (start.T if FLIPPED else start) + runs
-        kept = philox.uniform_runs(scores.SEED(scores.seed), scores.OFFSET(scores.offset), counter) >= scores.probability
+        kept = (
+            philox.uniform_runs(scores.SEED(scores.seed), scores.OFFSET(scores.offset), counter) >= scores.probability
+        )
         x = tl.where(kept.T if FLIPPED else kept, x, 0.0)
     if scores.KEPT is not None:
         x = scores.KEPT(scores.kept, x, batch, head, row, column, True, True, row_ok, column_ok)
+    return x
+
+
+@triton.jit
+def narrowed(record, x):
+    if record.NARROW is not None:
+        x = record.NARROW(record.narrow, x)
     return x
 
 
@@ -223,6 +224,13 @@ def read(x, place, head, row, ok):
 
 
 @triton.jit
+def _held(tile):
+    """Triton leaves an operand in registers only if a product made it, so this multiplies by the identity."""
+    index = tl.arange(0, tile.shape[1])
+    return tl.dot(tile, (index[:, None] == index[None, :]).to(tile.dtype)).to(tile.dtype)
+
+
+@triton.jit
 def fetch(x, place, head, start, length, COUNT: tl.constexpr):
     """COUNT rows from `start` on, of a sequence of this length. The copy engine knows only where the tensor ends."""
     row = start + tl.arange(0, COUNT)[:, None]
@@ -244,6 +252,8 @@ def fetch(x, place, head, start, length, COUNT: tl.constexpr):
             at = (place // x.STEP).to(tl.int32), head // x.GROUP, start, x.PARTS[part][0]
             tile = x.copies[part].load(at).reshape(COUNT, x.PARTS[part][1])
             tiles += (tile if x.TYPE is None else tile.to(x.TYPE),)
+    if x.HELD:
+        tiles = [_held(tile) for tile in tiles]
     return tiles
 
 

@@ -21,9 +21,6 @@ _ONE_COLUMN = ((0, 1),)
 
 
 class Forward(Step):
-    """Its variants: `pack` puts the heads that share K and V into one tile, `copy` uses the copy engine, and `lag` runs
-    the product with V beside the next softmax."""
-
     tunable = "m n warps stages splits variant"
 
     def __init__(self, operands: Operands) -> None:
@@ -31,7 +28,9 @@ class Forward(Step):
         self.scores, self.multiplies = Scores(operands, dtype), [dtype]
         self.q, self.k, self.v = (operands.rows(port, dtype) for port in "qkv")
         self.sink, self.amax_s = self.scores.sink(), operands.amax("amax_s")
-        self.outputs = {"o": Output(operands, "o", operands.factor("descale_s", "descale_v"), operands.factor("scale_o"))}
+        self.outputs = {
+            "o": Output(operands, "o", operands.factor("descale_s", "descale_v"), operands.factor("scale_o"))
+        }
         for port in filter(node.__contains__, _ROW_RESULTS):
             in_bits = port == "stats" and node.attr("stats_use_log2")
             self.outputs[port] = Output(operands, port, scale=constant(LOG2_E) if in_bits else None)
@@ -53,26 +52,26 @@ class Forward(Step):
         partial = temporary((rows, tiles.splits, 4 + sum(self.v.parts[-1])), FLOAT) if tiles.splits > 1 else None
         shared = {
             "scores": scores.record,
-            "results": Record("attention.Results", {**dict.fromkeys(_ROW_RESULTS, ABSENT), **writers, "amax_s": self.amax_s}),
+            "results": Record(
+                "attention.Results", {**dict.fromkeys(_ROW_RESULTS, ABSENT), **writers, "amax_s": self.amax_s}
+            ),
             "partial": partial,
             "splits": size(tiles.splits) if partial else 1,
         }
-        sharers = self.group // pack
+        owners, blocks = sizes.batch * sizes.heads // pack, cdiv(sizes.queries * pack, tiles.m) * tiles.splits
         arguments = {
-            "q": self.q.reader(tiles.m * (resident and pack == 1)),
+            "q": self.q.reader(tiles.m * (resident and pack == 1), held=tiles.has("held")),
             "k": self.k.reader(tiles.n * streamed),
             "v": self.v.reader(tiles.n * streamed),
-            "together": size(together(scores, sizes.keys) * sharers),
+            "together": size(together(scores, owners, blocks, sizes.keys * pack / self.group)),
             **({"sink": self.sink} if self.sink else {"sink": 0, "SINK": None}),
             "BM": tiles.m,
             "BN": tiles.n,
             "PACK": pack,
             "RETREAT": streamed and scores.has_lengths,
-            "LAG": tiles.has("lag") and not is_masked and scores.is_plain and scores.dtype.bits == 16,
             "DIES": scores.planner.target.dies,
         }
-        programs = sizes.batch * sizes.heads // pack * cdiv(sizes.queries * pack, tiles.m) * tiles.splits
-        yield Launch("attention.forward", programs, tiles, shared | arguments, forward_only=True)
+        yield Launch("attention.forward", owners * blocks, tiles, shared | arguments, forward_only=True)
         if partial:
             yield Launch("attention.merge", rows, Tiles(), shared | {"BS": 32}, forward_only=True)
 

@@ -37,7 +37,10 @@ class Backward:
         outlet = Outlet(())
         dp, delta = outlet.result(FLOAT), outlet.result(FLOAT)
         undone = factor("dropout_scale", "dropout_scale_inv") if "dropout_scale_inv" in node else None
-        dp, delta = times(dp, factor("descale_do", "descale_v")), times(delta, factor("descale_o", "descale_do"), undone)
+        dp, delta = (
+            times(dp, factor("descale_do", "descale_v")),
+            times(delta, factor("descale_o", "descale_do"), undone),
+        )
         # The scale can wait for the results unless the scaled gradient is rounded to fp8 or measured.
         is_early = "scale_dp" in node or "amax_dp" in node
         fields = {
@@ -55,10 +58,10 @@ class Backward:
             gains = list(filter(None, (scale, factor(*(f"descale_{other}" for other in others.split())))))
             self.outputs[port] = Output(operands, port, times(*gains) if gains else None, factor(f"scale_{port}"))
 
-    def reader(self, port: str, copied_rows: int = 0) -> Record:
+    def reader(self, port: str, copied_rows: int = 0, held: bool = False) -> Record:
         """Q, K and their like have one cut of the head size, and V, O and dO another."""
         parts = self.rows["q" if port[0] in "qk" else "v"].parts
-        return self.rows[port].reader(copied_rows, parts) if port in self.rows else ABSENT
+        return self.rows[port].reader(copied_rows, parts, held) if port in self.rows else ABSENT
 
     def writer(self, port: str) -> Record:
         return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].parts)
@@ -68,8 +71,6 @@ class Backward:
 
 
 class _Gradient(Step):
-    """Its variants: `copy` uses the copy engine, and `early` starts dP's product before the softmax."""
-
     tunable = "m n warps stages variant"
 
     def __init__(self, backward: Backward) -> None:
@@ -83,24 +84,23 @@ class QueriesGradient(_Gradient):
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         backward, sizes, rows = self.backward, self.scores.size, self.backward.rows
         resident, streamed = backward.copying(tiles, "k", "v", "k_t")
+        owners, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, tiles.m)
         arguments = {
             **backward.arguments,
-            **{port: backward.reader(port, tiles.m * resident) for port in ("q", "do")},
+            **{port: backward.reader(port, tiles.m * resident, tiles.has("held")) for port in ("q", "do")},
             **{port: backward.reader(port, tiles.n * streamed) for port in "kv"},
             "o": backward.reader("o"),
             "stats": rows["stats"].reader(parts=((0, 1),)),
             "wide_do": backward.reader("do_f16" if "do_f16" in rows else "do"),
             "other_k": backward.reader("k_t", tiles.n * streamed),
             "dq": backward.writer("dq"),
-            "together": size(together(self.scores, sizes.keys) * math.gcd(rows["k"].group, rows["v"].group)),
+            "together": size(together(self.scores, owners, blocks, sizes.keys / rows["k"].group)),
             "BM": tiles.m,
             "BN": tiles.n,
             "RETREAT": streamed and self.scores.has_lengths,
-            "EARLY": tiles.has("early"),
             "DIES": self.scores.planner.target.dies,
         }
-        programs = sizes.batch * sizes.heads * cdiv(sizes.queries, tiles.m)
-        yield Launch("attention_backward.queries_gradient", programs, tiles, arguments, forward_only=True)
+        yield Launch("attention_backward.queries_gradient", owners * blocks, tiles, arguments, forward_only=True)
 
 
 class KeysGradient(_Gradient):
@@ -114,15 +114,16 @@ class KeysGradient(_Gradient):
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         backward, sizes, group = self.backward, self.scores.size, self.owner.group
         resident, streamed = backward.copying(tiles, "q", "do", "q_t", "do_t")
-        owners = self.owner.view.dims[1]
+        heads = self.owner.view.dims[1]
+        owners, blocks = sizes.batch * heads, cdiv(sizes.keys, tiles.n)
         arguments = {
             **backward.arguments,
             **{port: backward.reader(port, tiles.m * streamed) for port in ("q", "do")},
-            **{port: backward.reader(port, tiles.n * resident) for port in "kv"},
+            **{port: backward.reader(port, tiles.n * resident, tiles.has("held")) for port in "kv"},
             **{f"other_{port}": backward.reader(f"{port}_t", tiles.m * streamed) for port in ("q", "do")},
             **{port: backward.writer(port) if port in self.ports else ABSENT for port in ("dk", "dv")},
-            "together": size(together(self.scores, sizes.queries * group)),
-            "owners": size(owners),
+            "together": size(together(self.scores, owners, blocks, sizes.queries * group)),
+            "heads": size(heads),
             "GROUP": group,
             "BM": tiles.m,
             "BN": tiles.n,
@@ -130,8 +131,7 @@ class KeysGradient(_Gradient):
             "EARLY": tiles.has("early"),
             "DIES": self.scores.planner.target.dies,
         }
-        programs = sizes.batch * owners * cdiv(sizes.keys, tiles.n)
-        yield Launch("attention_backward.keys_gradient", programs, tiles, arguments, forward_only=True)
+        yield Launch("attention_backward.keys_gradient", owners * blocks, tiles, arguments, forward_only=True)
 
 
 class _Summed(_Gradient):
@@ -168,7 +168,9 @@ class BiasGradient(_Summed):
             "BM": tiles.m,
             "BN": tiles.n,
         }
-        yield Launch("attention_backward.bias_gradient", product.tile_count(tiles) * tiles.splits, tiles, arguments, True)
+        yield Launch(
+            "attention_backward.bias_gradient", product.tile_count(tiles) * tiles.splits, tiles, arguments, True
+        )
         if parts:
             yield sum_parts(product, parts, epilogue)
 
@@ -213,7 +215,9 @@ def _sdpa_backward(node: Node, planner: Planner) -> None:
         add_step(planner, KeysGradient(backward, ports), [outputs[port] for port in ports])
     for step in sums:
         planner.add(step, step.outlet)
-        planner.define(step.tensor, times(step.outlet.result(FLOAT), delta_scale if isinstance(step, SinkGradient) else None))
+        planner.define(
+            step.tensor, times(step.outlet.result(FLOAT), delta_scale if isinstance(step, SinkGradient) else None)
+        )
     if backward.amax:
         planner.define(node["amax_dp"], load(backward.amax))
     dump_dropout(node, planner, operands)

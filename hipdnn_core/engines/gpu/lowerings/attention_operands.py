@@ -29,6 +29,9 @@ class _Unaligned(View):
     def vector(self) -> int:
         return 1
 
+    def fits_descriptor(self, contiguous_axis: int) -> bool:
+        return False
+
 
 def _unaligned(view: View) -> View:
     return _Unaligned(**vars(view))
@@ -81,11 +84,16 @@ class Rows:
         is_plain = view.dtype == self.dtype or self.converts
         return view if is_plain and not self.table and view.fits_descriptor(3) else None
 
-    def reader(self, copied_rows: int = 0, parts: Parts | None = None) -> Record:
+    def reader(self, copied_rows: int = 0, parts: Parts | None = None, held: bool = False) -> Record:
         """With `copied_rows`, the copy engine fetches blocks of that many rows."""
         value, parts = load(self.view), parts or self.parts
-        access = _space(self.view).reader(value if self.converts else value.to(self.dtype or value.dtype), self.converts)
-        fields = self.fields(parts) | {"access": access}
+        access = _space(self.view).reader(
+            value if self.converts else value.to(self.dtype or value.dtype), self.converts
+        )
+        fields = self.fields(parts) | {
+            "access": access,
+            "HELD": held and self.dtype in (DataType.HALF, DataType.BFLOAT16),
+        }
         if self.converts and self.dtype != self.view.dtype:
             fields["TYPE"] = self.dtype
         if self.table:
@@ -175,7 +183,9 @@ class Operands:
         """Entry batch + `skipped` of a list."""
         view = self.planner.view(tensor)
         step = view.strides[view.dims.index(tensor.volume)]
-        return load(_unaligned(replace(view, dims=(2,), strides=(step,), offset=view.offset + skipped * step))).to(INT64)
+        return load(_unaligned(replace(view, dims=(2,), strides=(step,), offset=view.offset + skipped * step))).to(
+            INT64
+        )
 
     def _offset(self, tensor: TensorAttributes, skipped: int) -> Expr:
         assert tensor.ragged_offset is not None

@@ -66,7 +66,13 @@ class Scores:
         # One fused multiply-add then does the scale and the subtraction, at the price of a rounding of the maximum.
         is_known = "scale" not in node and not operands.factor("descale_q", "descale_k")
         factor = (1.0 if value is None else value) * LOG2_E
-        if score is scaled and is_known and 1e-30 < factor < 1e30 and dtype != FLOAT and not node.options.get("unfuse_fma"):
+        if (
+            score is scaled
+            and is_known
+            and 1e-30 < factor < 1e30
+            and dtype != FLOAT
+            and not node.options.get("unfuse_fma")
+        ):
             self._fields["factor"] = real(factor)
         else:
             self._fields["score"] = function_of(score, self._outlet, self.size.scores)
@@ -138,7 +144,14 @@ class Scores:
             return None
         mask, dims = self.planner.view(self.node["block_mask"]), self.size.scores
         row, tile = (apply(f"{{0}} // {MASK_TILE}", INT32, index_along(axis, dims)) for axis in (2, 3))
-        shift = apply("{0} * {1} + {2} // 8 * {3}", INT64, row, number(mask.strides[2], INT64), tile, number(mask.strides[3], INT64))
+        shift = apply(
+            "{0} * {1} + {2} // 8 * {3}",
+            INT64,
+            row,
+            number(mask.strides[2], INT64),
+            tile,
+            number(mask.strides[3], INT64),
+        )
         byte = load(mask.sliced([*map(range, mask.dims[:2]), range(1), range(1)]), shift)
         return function_of(apply("({0}.to(tl.int32) >> {1} % 8) & 1 != 0", DataType.BOOLEAN, byte, tile), dims=dims)
 

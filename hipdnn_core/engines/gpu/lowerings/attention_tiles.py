@@ -1,23 +1,136 @@
-"""Tile choice for attention: `m` counts queries and `n` keys."""
+"""Tile choice for attention: `m` counts queries and `n` keys.
+
+The variants: `copy` uses the copy engine, `held` keeps in registers what a program multiplies at each step, `pack` puts
+the heads that share K and V into one tile, and `early` starts dP's product before the softmax.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ....graph.types import DataType
-from ....runtime.targets import Target
 from ..launch import Tiles, cdiv, power_of_two
 from .attention_operands import Rows
 from .attention_scores import Scores
 
 _CACHED_BYTES = 24 << 20
 """Of operands that programs which run together may share, so that they stay in the last-level cache."""
+_ROUNDS = 8
+_FEW_KEYS = 128
+
+Table = dict[str, dict[int, list[Tiles]]]
+"""By family and by the largest head size served, best first. Hopper's are measured, and all others only compile."""
 
 
-def together(scores: Scores, rows: int) -> int:
-    """How many owners of this many rows of two operands go block by block. Only a mask on the right needs more than one."""
+def _tiles(m: int, n: int, warps: int, stages: int = 1, variant: str = "", registers: int = 0) -> Tiles:
+    return Tiles(m, n, warps=warps, stages=stages, variant=variant, registers=registers)
+
+
+_FORWARD: Table = {
+    "hopper": {
+        64: [_tiles(64, 128, 4, 2, "copy"), _tiles(128, 64, 8, 3), _tiles(64, 64, 4, 3, "copy")],
+        96: [_tiles(128, 64, 4, 3, "copy"), _tiles(64, 64, 4, 2, "copy")],
+        128: [_tiles(128, 64, 4, 2, "copy"), _tiles(64, 64, 4, 3, "copy"), _tiles(128, 128, 8, 3, "copy")],
+        256: [_tiles(64, 64, 4, 3, "copy"), _tiles(128, 64, 8, 2, "copy")],
+    },
+    "cdna": {128: [_tiles(128, 64, 8), _tiles(64, 64, 4)], 256: [_tiles(64, 32, 4)]},
+    "rdna": {64: [_tiles(128, 64, 8), _tiles(64, 32, 4)], 128: [_tiles(128, 32, 8), _tiles(32, 32, 4)]},
+    "gfx11": {64: [_tiles(128, 64, 8), _tiles(64, 32, 4)], 128: [_tiles(128, 16, 8), _tiles(32, 32, 4)]},
+    "generic": {128: [_tiles(64, 32, 4, 2)]},
+}
+_QUERIES_GRADIENT: Table = {
+    "hopper": {
+        64: [_tiles(64, 64, 4, 3, "copy"), _tiles(128, 64, 8, 3, "copy")],
+        128: [_tiles(128, 64, 8, 3, "copy"), _tiles(64, 64, 4, 2, "copy")],
+        256: [_tiles(64, 32, 4, 3, "copy")],
+    },
+    "cdna": {128: [_tiles(128, 32, 4), _tiles(64, 32, 4)], 256: [_tiles(64, 16, 4)]},
+    "rdna": {64: [_tiles(128, 16, 8)], 128: [_tiles(64, 16, 4)]},
+    "gfx11": {64: [_tiles(128, 16, 8)], 128: [_tiles(16, 16, 8)]},
+    "generic": {128: [_tiles(64, 32, 4)]},
+}
+_KEYS_GRADIENT: Table = {
+    "hopper": {
+        64: [_tiles(64, 64, 4, 3, "copy", 168), _tiles(128, 64, 4, 2, "copy+early")],
+        128: [_tiles(64, 64, 4, 2, "copy+early"), _tiles(64, 128, 8, 3, "copy+early")],
+        256: [_tiles(32, 64, 4, 3, "copy")],
+    },
+    "cdna": {128: [_tiles(32, 64, 4), _tiles(32, 128, 4)], 256: [_tiles(16, 64, 4)]},
+    "rdna": {64: [_tiles(16, 64, 4)], 128: [_tiles(16, 32, 4)]},
+    "gfx11": {64: [_tiles(32, 32, 8)], 128: [_tiles(16, 16, 4)]},
+    "generic": {128: [_tiles(32, 64, 4)]},
+}
+
+
+def _listed(table: Table, scores: Scores) -> list[Tiles]:
+    """FLOAT, which has no matrix units, and the largest heads get the smallest tiles."""
+    target, depth = scores.planner.target, max(scores.size.depth, scores.size.depth_v)
+    # RDNA 3 holds each operand of its matrix units twice.
+    by_depth = table["gfx11" if target.arch.startswith("gfx11") else target.family]
+    listed = next((tiles for most, tiles in by_depth.items() if depth <= most), None)
+    if scores.dtype == DataType.FLOAT or not listed:
+        side = 32 if depth * scores.dtype.bits <= 64 * 32 else 16
+        listed = [_tiles(side, side, 4 if depth <= 128 else 8, 2 if target.family == "hopper" else 1)]
+    return [replace(tiles, matrix_size=16) for tiles in listed] if target.family == "cdna" else listed
+
+
+def _within(tiles: Tiles, m: int, n: int) -> Tiles:
+    warps = tiles.warps if tiles.m <= m and tiles.n <= n else min(tiles.warps, 4)
+    return replace(tiles, m=min(tiles.m, m), n=min(tiles.n, n), warps=warps, registers=0)
+
+
+def forward_tiles(scores: Scores, group: int) -> list[Tiles]:
+    """`group` heads share K and V."""
+    size, target, listed = scores.size, scores.planner.target, _listed(_FORWARD, scores)
+    pack = group if size.queries < 128 else 1
+    rows, units = size.queries * pack, target.compute_units
+
+    def programs(tiles: Tiles) -> int:
+        return max(size.batch * size.heads // pack * cdiv(rows, tiles.m), 1)
+
+    if rows <= 32 and scores.dtype != DataType.FLOAT and size.depth <= 256:  # bound by memory
+        n = 64 if size.depth <= 128 else 32
+        stages = (4, 3) if target.family == "hopper" else (1, 2)
+        listed = [replace(listed[0], m=16 if rows <= 16 else 32, n=n, warps=4, stages=s, variant="") for s in stages]
+    elif size.keys <= _FEW_KEYS and target.family == "hopper" and listed[0].m >= 64:
+        listed = [_tiles(64, 32, 4, 3), *listed]
+    elif not scores.is_plain:
+        listed = [_within(tiles, 64, 64) for tiles in listed]
+    elif rows <= 64 or programs(listed[0]) < units:
+        listed = sorted(listed, key=lambda tiles: tiles.m)
+    choices = []
+    for tiles in dict.fromkeys(listed):
+        splits = min(cdiv(units * 9 // 10, programs(tiles)), size.keys // (16 * power_of_two(tiles.m, high=64)))
+        variant = "+".join(filter(None, (tiles.variant, "pack" * (pack > 1))))
+        choices.append(replace(tiles, splits=max(splits, 1), variant=variant))
+    return choices
+
+
+def queries_gradient_tiles(scores: Scores) -> list[Tiles]:
+    listed = _listed(_QUERIES_GRADIENT, scores)
+    return listed if scores.is_plain else [_within(listed[0], 64, 32)]
+
+
+def keys_gradient_tiles(scores: Scores) -> list[Tiles]:
+    listed = _listed(_KEYS_GRADIENT, scores)
+    return listed if scores.is_plain else [_within(listed[0], 32, 64)]
+
+
+def bias_gradient_tiles(scores: Scores) -> Tiles:
+    return replace(_within(_listed(_QUERIES_GRADIENT, scores)[0], 64, 32), stages=1, variant="")
+
+
+def together(scores: Scores, owners: int, blocks: int, rows: float) -> int:
+    """How many owners go block by block, when each streams this many rows of two operands that no other does.
+
+    Blocks differ in length under a mask on the right. The long ones must start early, so a group fills the card several
+    times over, and beyond that it is as large as fits the cache.
+    """
     size, target = scores.size, scores.planner.target
-    each = rows * (size.depth + size.depth_v) * scores.dtype.bits // 8
-    return 1 if size.right is None else min(max(_CACHED_BYTES // target.dies // max(each, 1), 1), 256)
+    if size.right is None:
+        return 1
+    cached = _CACHED_BYTES * 8 // max(int(rows * (size.depth + size.depth_v) * scores.dtype.bits), 1)
+    wanted = max(cached, _ROUNDS * target.compute_units // max(blocks, 1)) // target.dies
+    return max(cdiv(owners, max(owners // max(wanted, 1), 1)), 1)
 
 
 def copying(scores: Scores, tiles: Tiles, streamed: Iterable[Rows]) -> tuple[bool, bool]:
@@ -26,20 +139,6 @@ def copying(scores: Scores, tiles: Tiles, streamed: Iterable[Rows]) -> tuple[boo
     It knows no sequence's length, so where there are lengths, the last block must be able to move back.
     """
     can = tiles.has("copy") and scores.planner.target.has_copy_engine and all(rows.copyable for rows in streamed)
-    return can and not scores.has_lengths, can and (not scores.has_lengths or scores.may_retreat)
-
-
-def forward_tiles(scores: Scores, group: int) -> list[Tiles]:
-    return [Tiles(128, 64, warps=4, stages=2, variant="copy")] if scores.size.queries > 16 else [Tiles(16, 64, stages=3, variant="pack", splits=2)]
-
-
-def queries_gradient_tiles(scores: Scores) -> list[Tiles]:
-    return [Tiles(64, 64, warps=4, stages=2, variant="copy")]
-
-
-def keys_gradient_tiles(scores: Scores) -> list[Tiles]:
-    return [Tiles(64, 64, warps=4, stages=2, variant="copy")]
-
-
-def bias_gradient_tiles(scores: Scores) -> Tiles:
-    return Tiles(32, 32)
+    return can and not scores.has_lengths and not tiles.has("lean"), can and (
+        not scores.has_lengths or scores.may_retreat
+    )

@@ -1,0 +1,116 @@
+"""Attention's options in combination, and what its plans promise: few launches, little memory, no recompiling."""
+
+import numpy as np
+import pytest
+
+from cudnn_compat._tools.cases import LAYOUTS, Builder
+from cudnn_compat._tools.cases.attention_recipe import Recipe
+from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_target
+from hipdnn_core.engines.gpu import building, engine
+from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.comparison import TOLERANCES
+from tests.attention_oracle import assert_near, random_recipe
+
+HOPPER = Device(DeviceKind.INTERPRETER, find_target("sm_90"))
+
+
+def tiled_as(device, arch):
+    return device if device.kind is DeviceKind.GPU else Device(device.kind, find_target(arch))
+
+
+def declare(recipe, dtype=DataType.BFLOAT16, layout="packed"):
+    return recipe.declare(Builder(dtype, layout))
+
+
+def results(c, device, **knobs):
+    graph = c.lowered()
+    return run_plan(build_for(graph, device, knobs), c.inputs), run_plan(build_reference(graph), c.inputs)
+
+
+def check(c, device, **knobs):
+    c.check(*results(c, device, **knobs))
+
+
+def shaped(backward=False, batch=8, length=2048):
+    """A graph without data."""
+    c = Builder(DataType.BFLOAT16, "packed")
+    graph = c.graph
+    q, k, v = (
+        graph.tensor([batch, heads, length, 128], [heads * length * 128, 128, heads * 128, 1]) for heads in (16, 4, 4)
+    )
+    o, stats = graph.sdpa(q, k, v, generate_stats=True, use_causal_mask=True)
+    gradients = graph.sdpa_backward(q, k, v, o, q, stats, use_causal_mask=True) if backward else ()
+    for tensor in (o, stats, *gradients):
+        tensor.set_output(True)
+    return c.lowered()
+
+
+def sources(graph):
+    kernels = building.build_kernels(engine.plan_steps(graph, HOPPER, {}), HOPPER, {})
+    return [kernel.entry.source for kernel in kernels]
+
+
+@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(n, marks=pytest.mark.slow) for n in range(24, 160))])
+def test_random_options_agree_with_the_reference(seed, device):
+    random = np.random.default_rng(seed)
+    recipe = random_recipe(random)
+    dtype = [DataType.FLOAT, DataType.HALF, DataType.HALF, DataType.BFLOAT16][random.integers(4)]
+    c = declare(recipe, dtype, LAYOUTS[seed % 3]).c
+    device = tiled_as(device, random.choice(["sm_90", "sm_90", "gfx942"]))
+    assert_near(*results(c, device, splits=int(random.choice([0, 0, 3]))), TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("band", [{}, {"left": 40, "right": 2, "bottom_right": True}], ids=["full", "band"])
+def test_the_copy_engine_reads_no_padding(device, backward, ragged, band):
+    recipe = Recipe(backward, 2, (2, 1, 1), 150, 140, (48, 16), lengths=((150, 9), (11, 133)), ragged=ragged, **band)
+    check(declare(recipe).c, tiled_as(device, "sm_90"), variant="copy+held")
+
+
+def test_more_splits_than_blocks_of_keys(device):
+    recipe = Recipe(
+        batch=2, heads=(2, 1, 1), queries=2, keys=200, lengths=((2, 1), (200, 0)), sink=True, scaling="tensor"
+    )
+    check(declare(recipe, DataType.FP8_E4M3).c, device, splits=35)
+
+
+def test_pointwise_ops_on_o_need_no_launch(device):
+    c = Builder(DataType.HALF, "packed")
+    q, k, v, gate = (c.input((1, 2, 40, 16)) for _ in range(4))
+    o, _ = c.graph.sdpa(q, k, v, generate_stats=False, attn_scale=0.25)
+    c.output(c.graph.mul(o, c.graph.sigmoid(gate)), (1, 2, 40, 16))
+    check(c, device)
+    assert len(sources(c.lowered())) == 1
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_another_batch_or_length_needs_no_other_code(backward):
+    assert sources(shaped(backward)) == sources(shaped(backward, batch=1, length=3001))
+
+
+def test_the_workspace_is_linear_in_the_length():
+    assert build_for(shaped(), HOPPER).plan.workspace_size == 0
+    assert build_for(shaped(backward=True), HOPPER).plan.workspace_size <= 8 * (8 * 16 * 2048) + 256
+
+
+def test_one_long_decode_is_split_over_the_card():
+    c = declare(Recipe(batch=1, heads=(8, 2, 2), queries=1, keys=32768, depth=(8, 8))).c
+    attend, merge = build_for(c.lowered(), HOPPER).plan.explain()
+    assert 0.8 <= attend.details["programs"] / HOPPER.target.compute_units <= 2
+    assert merge.details["programs"] == 8
+
+
+def test_hidden_blocks_are_not_read(device):
+    """A key that were computed and then masked would spread its NaN through the product with V."""
+    v = np.random.default_rng(0).standard_normal((1, 1, 640, 16))
+    v[:, :, :128] = v[:, :, 256:384] = v[:, :, 512:] = np.nan
+    recipe = Recipe(batch=1, heads=(1, 1, 1), queries=16, keys=640, left=497, bottom_right=True, block_mask=True)
+    declared = recipe.declare(Builder(DataType.HALF, "packed"), {"v": v, "block_mask": 0b01011})
+    got = run_plan(build_for(declared.c.lowered(), device), declared.c.inputs)
+    assert np.isfinite(got[declared.outputs["o"].get_uid()]).all()
+
+
+def test_double_is_refused_by_name():
+    with pytest.raises(GraphError, match="DOUBLE"):
+        engine.plan_steps(declare(Recipe(), DataType.DOUBLE).c.lowered(), HOPPER, {})

@@ -1,0 +1,137 @@
+"""Inputs on which other attention libraries have failed, on every device."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from cudnn_compat._tools.cases import Builder
+from cudnn_compat._tools.cases.attention_recipe import Recipe
+from hipdnn_core import DataType, DeviceKind
+from hipdnn_core.testing import build_for, run_plan
+from tests.attention_oracle import assert_near, torch_results
+
+both_ways = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+
+
+def declare(recipe, dtype=DataType.FLOAT, **given):
+    return recipe.declare(Builder(dtype, "packed"), given)
+
+
+def checked(device, declared, tolerance=2e-5, skew=0):
+    """The outputs by name, once they agree with PyTorch."""
+    c = declared.c
+    got = run_plan(build_for(c.lowered(), device), c.inputs, skew)
+    assert_near(got, torch_results(declared, got), tolerance)
+    return {name: got[tensor.get_uid()].astype(np.float64) for name, tensor in declared.outputs.items()}
+
+
+def tensor_named(declared, port):
+    return declared.c.graph._program.model.nodes[-1][port]
+
+
+@pytest.mark.parametrize("length", [64, 192, 70])
+def test_gradients_are_finite_where_exp_of_the_stats_underflows(device, length):
+    keys = -4 + 0.05 * np.random.default_rng(0).standard_normal((1, 1, length, 64))
+    recipe = Recipe(True, 1, (1, 1, 1), length, length, (64, 64), scale=1 / 8)
+    declared = declare(recipe, DataType.BFLOAT16, q=4.0, k=keys)
+    assert declared.data["stats"].max() < -88
+    assert all(np.isfinite(gradient).all() for gradient in checked(device, declared, 1.6e-2).values())
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 9), (2, 2)])
+def test_the_smallest_backward(device, queries, keys):
+    checked(device, declare(Recipe(True, 1, (1, 1, 1), queries, keys)))
+
+
+@both_ways
+@pytest.mark.parametrize("ragged", [False, True])
+def test_empty_sequences_give_zeros(device, backward, ragged):
+    declared = declare(Recipe(backward, 3, (1, 1, 1), 3, 5, lengths=((3, 2, 0), (4, 0, 5)), ragged=ragged))
+    got = checked(device, declared)
+    rows = got["dq" if backward else "o"].reshape(-1, 16)
+    assert rows[:3].all()
+    assert not rows[3:5].any()
+
+
+@both_ways
+def test_a_row_whose_bias_hides_every_key_is_zero(device, backward):
+    bias = np.zeros((1, 1, 4, 45))
+    bias[:, :, 2] = -np.inf
+    got = checked(device, declare(Recipe(backward, queries=4, bias=bias.shape), bias=bias))
+    assert not got["dq" if backward else "o"][:, :, 2].any()
+
+
+@pytest.mark.parametrize("dtype", [DataType.FLOAT, DataType.BFLOAT16])
+def test_a_row_whose_bias_is_the_lowest_number_is_the_mean_of_v(device, dtype):
+    bias = np.zeros((1, 1, 4, 45))
+    bias[:, :, 1] = ml_dtypes.finfo(dtype.numpy).min
+    declared = declare(Recipe(queries=4, bias=bias.shape), dtype, bias=bias)
+    got = checked(device, declared, 1.6e-2)
+    np.testing.assert_allclose(got["o"][:, :, 1], declared.data["v"].mean(2), atol=2e-3)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "sizes",
+    [{"batch": 0}, {"heads": (0, 1, 1)}, {"queries": 0}, {"keys": 0}, {"depth": (0, 8)}, {"depth": (8, 0)}],
+    ids=str,
+)
+def test_a_dim_of_zero(device, backward, sizes):
+    checked(device, declare(Recipe(backward, sink=True, **sizes)))
+
+
+def test_a_batch_beyond_one_grid_axis(device):
+    batch = 5 if device.kind is DeviceKind.INTERPRETER else 65536
+    checked(device, declare(Recipe(batch=batch, heads=(1, 1, 1), queries=1, keys=3, depth=(8, 8))))
+
+
+@pytest.mark.parametrize("strides", [(0, 0, 0, 0), (1, 2, 4, 148)])
+def test_the_output_gradient_may_have_any_strides(device, strides):
+    declared = declare(Recipe(backward=True), **({} if any(strides) else {"dO": 0.5}))
+    tensor_named(declared, "do").set_stride(strides)
+    checked(device, declared)
+
+
+def test_bottom_right_with_more_queries_than_keys(device):
+    declared = declare(Recipe(queries=4, keys=2, right=0, bottom_right=True))
+    o = checked(device, declared)["o"]
+    assert not o[:, :, :2].any()
+    np.testing.assert_allclose(o[:, :, 2], declared.data["v"][:, :, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dims", [(4, 1, 1, 32), (4, 4, 32, 32), (1, 1, 32, 32), (1, 4, 32, 1), (32, 32)], ids=str)
+def test_dbias_is_summed_over_the_broadcast_dims(device, dims):
+    checked(device, declare(Recipe(True, 4, (4, 4, 4), 32, 32, bias=dims, sink=True)))
+
+
+@both_ways
+@pytest.mark.parametrize("skew", [1, 2, 3])
+def test_misaligned_buffers(device, backward, skew):
+    checked(device, declare(Recipe(backward, batch=1, depth=(64, 64), scale=1 / 8), DataType.HALF), 2e-3, skew)
+
+
+def test_ragged_offsets_with_a_multiplier(device):
+    declared = declare(Recipe(lengths=((37, 20), (11, 45)), ragged=True))
+    for port in ("q", "k", "v", "o"):
+        tensor = tensor_named(declared, port).set_ragged_offset_multiplier(32)
+        declared.c.inputs[tensor.get_ragged_offset().get_uid()] //= 32
+    checked(device, declared)
+
+
+@pytest.mark.parametrize("tokens_first", [False, True])
+def test_ragged_offsets_alone_give_the_lengths(device, tokens_first):
+    declared = declare(Recipe(heads=(4, 2, 2), lengths=((37, 20), (11, 45)), ragged=True, right=0, bottom_right=True))
+    node = declared.c.graph._program.model.nodes[-1]
+    del node.inputs["seq_len_q"], node.inputs["seq_len_kv"]
+    for tensor in (*node.inputs.values(), *node.outputs.values()) if tokens_first else ():
+        tensor.dims, tensor.strides = (tuple(x[axis] for axis in (0, 2, 1, 3)) for x in (tensor.dims, tensor.strides))
+    checked(device, declared)
+
+
+def test_lengths_and_pages_out_of_range_stay_inside_the_buffers(device):
+    declared = declare(Recipe(lengths=((37, 0), (45, 45)), page=16, row_outputs=()))
+    inputs = declared.c.inputs
+    inputs[tensor_named(declared, "seq_len_q").get_uid()][:, 0, 0, 0] = 10**9, -3
+    inputs[tensor_named(declared, "page_table_k").get_uid()][1] = 10**9
+    inputs[tensor_named(declared, "page_table_v").get_uid()][1] = -(10**9)
+    checked(device, declared)
