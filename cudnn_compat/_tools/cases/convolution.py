@@ -54,6 +54,7 @@ PROBLEMS = {
     "narrow_groups": Problem((2, 48, 5, 5), (48, 4, 3, 3), (2, 48, 5, 5), (1,)),
     "depthwise": Problem((2, 12, 7, 9), (12, 1, 3, 3), (2, 12, 7, 9), (1,), types=FLOATS),
     "depthwise_strided": Problem((2, 5, 9, 8), (5, 1, 3, 2), (2, 5, 5, 3), (1,), (), (2, 3), (1, 2), "CONVOLUTION"),
+    "depthwise_many": Problem((2, 48, 5, 4), (48, 1, 3, 3), (2, 48, 5, 4), (1,)),
     "channel_multiplier": Problem((2, 3, 6, 6), (6, 1, 3, 3), (2, 6, 4, 4)),
     "1d": Problem((2, 6, 21), (10, 6, 4), (2, 10, 10), (1,), stride=(2,)),
     "3d": Problem((1, 4, 5, 4, 6), (6, 4, 2, 3, 2), (1, 6, 2, 4, 5), (0, 1, 0), stride=(2, 1, 1)),

@@ -195,7 +195,7 @@ class FilterGradient(_Sum):
         return self._ranked(self.product)
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        whole = Product(*self.dw_space.sizes, 0)
+        whole = Product(1, self.dw_space.sizes[1], self.dw_space.sizes[2], 0)
         parts = partial_sums(whole, tiles, self.arithmetic.total) if tiles.splits > 1 else None
         epilogue = self.dw_space.writer(self.outlet)
         yield self._launch(tiles, plain_writer(parts) if parts else epilogue)

@@ -83,8 +83,6 @@ def _resample(node: Node, planner: Planner) -> None:
         return
     step = Resample(node, planner, source, result)
     planner.add(step, step.outlet)
-    values = [step.outlet.result(step.dtype)]
+    planner.define(result, step.outlet.result(step.dtype))
     if "index" in node.outputs:
-        values.append(step.outlet.result(DataType.INT64 if step.is_wide else DataType.INT32))
-    for tensor, value in zip((result, node.get("index")), values):
-        planner.define(tensor, value)
+        planner.define(node["index"], step.outlet.result(DataType.INT64 if step.is_wide else DataType.INT32))
