@@ -1,5 +1,7 @@
 """Moves between the lanes of a wave."""
 
+from functools import cache
+
 import numpy as np
 from test.mockgpu.amd.emu import _decode_at as stock_decode
 
@@ -15,6 +17,7 @@ def dpp_sources(lane, control):
         0x100: np.where(place + amount < 16, lane + amount, -1),
         0x110: np.where(place >= amount, lane - amount, -1),
         0x120: row | place - amount & 15,
+        0x130: np.where(lane < len(lane) - 1, lane + 1, -1) if amount == 0 else lane - 1 if amount == 8 else None,
         0x140: {0: lane ^ 15, 1: lane ^ 7, 2: row - 1, 3: np.where(lane > 31, 31, -1)}.get(amount),
         0x150: row | amount,
         0x160: lane ^ amount,
@@ -38,10 +41,15 @@ def dpp(wave, f, name):
     wave.v[spare], wave.exec[:] = saved
 
 
+@cache
+def _stock_program(bits, arch):
+    code = np.frombuffer(bits.to_bytes(16, "little"), np.uint32)
+    return code, *stock_decode(code.ctypes.data, arch)[0]
+
+
 def run_stock(wave, bits):
     """Have tinygrad execute an instruction that is not in the program."""
-    code = np.frombuffer(bits.to_bytes(16, "little"), np.uint32)
-    (program, runtime), _ = stock_decode(code.ctypes.data, current.arch)
+    code, program, runtime = _stock_program(bits, current.arch)
     wave.pc[0] = code.ctypes.data
     runtime.fxn(*(wave.buffers[i] for i in program.arg.globals))
 

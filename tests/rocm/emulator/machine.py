@@ -9,16 +9,18 @@ from types import SimpleNamespace
 import numpy as np
 from test.mockgpu.amd import emu
 
-from . import accesses, lanes, products
+from . import accesses, arithmetic, lanes, products
 from .wave import Wave, current, need
 
-OURS = {  # by name and encoding
+OURS = {  # by name, encoding and architecture
     r"^(BUFFER|GLOBAL)_(GL\d_)?(INV|WB)": lambda *_: None,  # there are no caches
     r"^BUFFER_": accesses.buffer,
     r"^GLOBAL_ATOMIC|^SCRATCH_": accesses.flat,
     r"^DS_(READ|WRITE|LOAD|STORE)(?!X|_ADDTID)": accesses.local,
     r"MFMA|WMMA": products.product,
     r"_DPP": lanes.dpp,
+    r"^V_(?!PK|DOT|CVT_PK).*_[FUIB]16\w* VOP[12C](_LIT)? cdna": arithmetic.sixteen_bits,
+    r"(FMA|MAD)_MIX": arithmetic.mixed_fma,
     r"PERMLANE(16|32)_SWAP": lanes.swap,
     r"PERMLANEX?16_B32": lanes.permlane,
     r"DS_BPERMUTE_B32|DS_SWIZZLE": lanes.permute_through_lds,
@@ -48,7 +50,8 @@ def decode(pc, arch):
     instruction = encoding.from_bytes(code) if encoding else emu.decode_inst(code, arch)
     name, size = emu._op_name(instruction), instruction.size()
     f = fields(instruction, name)
-    ours = next((function for pattern, function in OURS.items() if re.search(pattern, f"{name} {f.encoding}")), None)
+    label = f"{name} {f.encoding} {arch}"
+    ours = next((function for pattern, function in OURS.items() if re.search(pattern, label)), None)
     if not ours and not has_ignored_modifier(f, name):
         try:
             return lanes.stock_decode(pc, arch)

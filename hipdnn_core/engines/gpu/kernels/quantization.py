@@ -13,7 +13,9 @@ def _largest_bits(x):
 @triton.jit
 def _divided(x, scale, POWERS_OF_TWO: tl.constexpr):
     if POWERS_OF_TWO:
-        quotient = x * tl.div_rn(tl.full(scale.shape, 1, tl.float32), scale)
+        bits = scale.to(tl.int32, bitcast=True)  # 2^-127 has no exponent bits, and is 0x400000
+        inverse = tl.maximum(0x7F000000 - (bits & 0x7F800000), 0x400000).to(tl.float32, bitcast=True)
+        quotient = x * tl.where(scale != scale, scale, inverse)
     else:
         quotient = tl.where(scale == 0, 0.0, tl.div_rn(x, tl.where(scale == 0, 1.0, scale)))
     return quotient
