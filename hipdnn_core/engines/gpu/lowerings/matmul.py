@@ -21,8 +21,6 @@ from ..steps import Step
 
 _WORTH_A_COPY = 256
 """An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
-_WORTH_WHOLE_SECTORS = 2048
-"""Past this, a copy also pays where rows start inside the cache's 32-byte sectors."""
 _EPILOGUE_ROOM = 33 * 1024
 _LOOK_AHEAD = 8
 
@@ -156,8 +154,7 @@ def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: 
     kept = next((axis for axis in axes if tensor.strides[axis] == 1), depth_axis)
 
     def fits(view: View) -> bool:
-        straddles = uses > _WORTH_WHOLE_SECTORS and max(view.strides[-2:]) * dtype.bits % 256
-        return any(view.fits_descriptor(axis) for axis in axes) and not straddles
+        return any(view.fits_descriptor(axis) for axis in axes)
 
     return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype)))
 
