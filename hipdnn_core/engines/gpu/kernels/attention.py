@@ -19,7 +19,8 @@ class Results(NamedTuple):
     stats: Any
     max: Any
     sum_exp: Any
-    amax_s: Any = None
+    LAST: Any = None
+    """Triton 3.6 forgets the constants of inner records unless the outer one has a constant after them."""
 
 
 @triton.jit
@@ -28,7 +29,7 @@ def _decay(scores, difference):
 
 
 @triton.jit
-def _finish(scores, results, sequence, head, row, totals, top, total, peak):
+def _finish(scores, results, amax_s, sequence, head, row, totals, top, total, peak):
     batch, length, most = sequence.batch, sequence.queries, scores.queries
     inverse = 1 / tl.where(total == 0, 1.0, total)
     if scores.factor is not None:
@@ -37,8 +38,8 @@ def _finish(scores, results, sequence, head, row, totals, top, total, peak):
     parts.write(results.stats, (top + tl.log(total),), batch, head, row, length, most)
     parts.write(results.max, (top,), batch, head, row, length, most)
     parts.write(results.sum_exp, (total,), batch, head, row, length, most)
-    if results.amax_s is not None:
-        parts.raise_amax(results.amax_s, parts.magnitude(peak * inverse))
+    if amax_s is not None:
+        parts.raise_amax(amax_s, parts.magnitude(peak * inverse))
 
 
 @triton.jit
@@ -60,6 +61,7 @@ def forward(
     k,
     v,
     results,
+    amax_s,
     partial,
     splits,
     together,
@@ -116,19 +118,19 @@ def forward(
             weights, top, decay = _weigh(scores, block, top)
             total = total * decay + tl.sum(weights, 1)
             weights = parts.drop(scores, weights, batch, head, row, column, n0, row_ok, column_ok)
-            if results.amax_s is not None:
+            if amax_s is not None:
                 peak = tl.maximum(peak * decay, tl.max(tl.abs(weights), 1))
             values = parts.fetch(v, v_place, first_head, start, sequence.keys, BN)
             weights, totals = parts.narrowed(scores, weights), parts.scaled(totals, decay[:, None])
             totals = parts.add_weighted(totals, weights, values, scores.PRECISION)
 
     if partial is None:
-        _finish(scores, results, sequence, head, row, totals, top[:, None], total[:, None], peak[:, None])
+        _finish(scores, results, amax_s, sequence, head, row, totals, top[:, None], total[:, None], peak[:, None])
     else:
         slot, ok = _slot(partial, scores, v, batch, head, row, splits, split), row < scores.queries
         tl.store(slot, top[:, None], ok)
         tl.store(slot + 1, total[:, None], ok)
-        if results.amax_s is not None:
+        if amax_s is not None:
             tl.store(slot + 2, peak[:, None], ok)
         for part in tl.static_range(len(totals)):
             tl.store(slot + 4 + parts.depths(v, part), totals[part], ok)
@@ -142,7 +144,7 @@ def _slot(partial, scores, v, batch, head, row, splits, split):
 
 
 @triton.jit
-def merge(scores, results, partial, splits, BS: tl.constexpr):
+def merge(scores, results, amax_s, partial, splits, BS: tl.constexpr):
     """A program joins the splits of one row, BS at a time."""
     owner, row = tl.program_id(0) // scores.queries, tl.program_id(0) % scores.queries
     sequence, head = parts.sequence_of(scores, owner // scores.heads), owner % scores.heads
@@ -155,11 +157,11 @@ def merge(scores, results, partial, splits, BS: tl.constexpr):
         new_top = tl.maximum(top, tl.max(tops, 0, keep_dims=True))
         decay, weights = _decay(scores, top - parts.finite(new_top)), _decay(scores, tops - parts.finite(new_top))
         top, total = new_top, total * decay + tl.sum(tl.load(slot + 1, ok, 0.0) * weights, 0, keep_dims=True)
-        if results.amax_s is not None:
+        if amax_s is not None:
             peak = tl.maximum(peak * decay, tl.max(tl.load(slot + 2, ok, 0.0) * weights, 0, keep_dims=True))
         joined = ()
         for part in tl.static_range(len(totals)):
             rows = tl.load(slot + 4 + parts.depths(results.o, part), ok, 0.0)
             joined += (totals[part] * decay + tl.sum(rows * weights, 0, keep_dims=True),)
         totals = joined
-    _finish(scores, results, sequence, head, tl.full((1, 1), row, tl.int32), totals, top, total, peak)
+    _finish(scores, results, amax_s, sequence, head, tl.full((1, 1), row, tl.int32), totals, top, total, peak)

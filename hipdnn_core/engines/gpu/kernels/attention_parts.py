@@ -2,6 +2,8 @@
 
 A head size is cut into parts that are powers of two, such as 96 into 64 and 32, so a block of rows is a tuple of tiles.
 In a record, `X` is a generated function and `x` its arguments; a field that is None is an option that is off.
+A record that holds both records and other fields must have a compiled-in field after the last record. Otherwise
+Triton 3.6 silently replaces the inner record's constants with None.
 """
 
 from typing import Any, NamedTuple

@@ -53,8 +53,9 @@ class Forward(Step):
         shared = {
             "scores": scores.record,
             "results": Record(
-                "attention.Results", {**dict.fromkeys(_ROW_RESULTS, ABSENT), **writers, "amax_s": self.amax_s}
+                "attention.Results", dict.fromkeys(_ROW_RESULTS, ABSENT) | writers
             ),
+            "amax_s": self.amax_s,
             "partial": partial,
             "splits": size(tiles.splits) if partial else 1,
         }

@@ -32,6 +32,13 @@ def operand_type(operands: Operands, ports: list[str], may_stay_fp8: bool = Fals
     return next((shared for shared in halves if all(holds(shared, dtype) for dtype in types)), FLOAT)
 
 
+def _precision(planner: Planner) -> str:
+    """NVIDIA's matrix units have no float32, but three products of its TF32 halves keep about 21 bits."""
+    if planner.tf32:
+        return "tf32"
+    return "tf32x3" if planner.target.has_tf32 and not planner.target.is_amd else "ieee"
+
+
 class Scores:
     def __init__(self, operands: Operands, dtype: DataType) -> None:
         node, planner = self.node, self.planner = operands.node, operands.planner
@@ -56,7 +63,7 @@ class Scores:
             "count_queries": function_of(operands.length("q"), dims=(2,)),
             "count_keys": function_of(operands.length("kv"), dims=(2,)),
             "BOTTOM_RIGHT": self.size.bottom_right,
-            "PRECISION": "tf32" if planner.tf32 and dtype == FLOAT else "ieee",
+            "PRECISION": _precision(planner) if dtype == FLOAT else "ieee",
             "left": None if self.size.left is None else size(self.size.left),
             "right": None if self.size.right is None else size(self.size.right),
             "shown": self._shown(),
