@@ -18,8 +18,10 @@ class Chain(NamedTuple):
     """From the softmax's gradient back to the product's."""
 
     saved: Any
-    """Dims (batch, heads, 2, pitch)."""
+    """Dims (heads, 2, pitch). Along the last, each sequence has a multiple of 16 rows."""
     pitch: Any
+    PACKED: Any
+    """Whether a sequence has room for only its own length."""
     difference: Any
     DIFFERENCE: Any
     """dP less delta, each with its scales."""
@@ -32,8 +34,26 @@ class Chain(NamedTuple):
 
 
 @triton.jit
-def _saved_at(scores, chain, batch, head, row):
-    return chain.saved + (batch * scores.heads + head).to(tl.int64) * (2 * chain.pitch) + row
+def _saved_rows(scores, chain, sequence):
+    """Where a sequence's rows are saved, and how many."""
+    count = tl.cdiv(sequence.queries, 16) * 16
+    if chain.PACKED:
+        runs = tl.zeros((256,), tl.int64)
+        for first in range(0, sequence.batch, 256):
+            earlier = first + tl.arange(0, 256)
+            lengths = scores.COUNT_QUERIES(scores.count_queries, tl.minimum(earlier, sequence.batch), True)
+            runs += tl.where(earlier < sequence.batch, tl.cdiv(lengths, 16), 0)
+        # Lengths that add up to more than the caller declared must still stay inside the workspace.
+        start = tl.minimum(tl.sum(runs) * 16, chain.pitch - count)
+    else:
+        start = sequence.batch.to(tl.int64) * tl.cdiv(scores.queries, 16) * 16
+    return chain.saved + start, count
+
+
+@triton.jit
+def _saved_at(chain, rows, head, row):
+    """The stats are here, and delta is a pitch further on."""
+    return rows + head.to(tl.int64) * 2 * chain.pitch + row
 
 
 @triton.jit
@@ -41,9 +61,8 @@ def _softmax(
     scores, sequence, product, stats, edge, head, row, column, first, RETREAT: tl.constexpr, FLIPPED: tl.constexpr
 ):
     if scores.factor is None:
-        exponent = (
-            parts.score(scores, product, sequence.batch, head, row, column, row < sequence.queries) - stats
-        ) * LOG2_E
+        score = parts.score(scores, product, sequence.batch, head, row, column, row < sequence.queries)
+        exponent = (score - stats) * LOG2_E
     else:
         exponent = product * scores.factor - stats
     if edge:
@@ -85,12 +104,8 @@ def queries_gradient(
     """MXFP8 has a `wide_do` for delta, and an `other_k` that is scaled along the keys."""
     program, blocks = across_dies(tl.program_id(0), tl.num_programs(0), DIES), tl.cdiv(scores.queries, BM)
     owner, block = parts.deal(program, blocks, scores.batch * scores.heads, together)
-    sequence, head, m0 = (
-        parts.sequence_of(scores, owner // scores.heads),
-        owner % scores.heads,
-        (blocks - 1 - block) * BM,
-    )
-    batch, row = sequence.batch, m0 + tl.arange(0, BM)[:, None]
+    batch, head, m0 = owner // scores.heads, owner % scores.heads, (blocks - 1 - block) * BM
+    sequence, row = parts.sequence_of(scores, batch), m0 + tl.arange(0, BM)[:, None]
     row_ok = row < sequence.queries
 
     queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
@@ -102,9 +117,10 @@ def queries_gradient(
         delta += tl.sum(outputs[part].to(tl.float32) * exact[part].to(tl.float32), 1, keep_dims=True)
     logarithm = parts.finite(parts.read(stats, parts.place_of(stats, batch), head, row, row_ok)[0])
     logarithm = logarithm if scores.factor is None else logarithm * LOG2_E
-    saved = _saved_at(scores, chain, batch, head, row)
-    tl.store(saved, logarithm, row < chain.pitch)
-    tl.store(saved + chain.pitch, delta, row < chain.pitch)
+    saved_rows, saved_count = _saved_rows(scores, chain, sequence)
+    saved = _saved_at(chain, saved_rows, head, row)
+    tl.store(saved, logarithm, row < saved_count)
+    tl.store(saved + chain.pitch, delta, row < saved_count)
 
     k_place, v_place = parts.place_of(k, batch), parts.place_of(v, batch)
     totals, peak = parts.zeros(dq, BM), tl.zeros((BM,), tl.int32)
@@ -153,9 +169,10 @@ def keys_gradient(
     EARLY: tl.constexpr,
     DIES: tl.constexpr,
 ):
-    """dK, dV or both, for BN keys of one of its `heads`, summed over GROUP heads of Q. Its blocks of scores have the keys down the rows.
+    """dK, dV or both, for BN keys of one of their `heads`, summed over GROUP heads of Q.
 
-    K and V may differ in their heads. Then only one gradient is asked for, and the other operand changes in the loop.
+    Its blocks of scores have the keys down the rows. K and V may differ in their heads; then only one gradient is asked
+    for, and the other operand changes in the loop.
     """
     program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
     owner, block = parts.deal(program, tl.cdiv(scores.keys, BN), scores.batch * heads, together)
@@ -167,6 +184,7 @@ def keys_gradient(
     k_place, v_place = parts.place_of(k, batch), parts.place_of(v, batch)
     keys = parts.fetch(k, k_place, first_head, n0, sequence.keys, BN)
     values = parts.fetch(v, v_place, first_head, n0, sequence.keys, BN)
+    saved_rows, saved_count = _saved_rows(scores, chain, sequence)
     k_totals, v_totals = parts.zeros(k, BN), parts.zeros(v, BN)
     low, high = parts.query_span(scores, sequence, n0, n0 + BN, BM)
     # From the last queries down, so that programs which start together read the same ones together.
@@ -176,8 +194,8 @@ def keys_gradient(
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
         row_ok = (row >= m0) & (row < sequence.queries)
-        saved = _saved_at(scores, chain, batch, head, row)
-        is_saved = row_ok if RETREAT else row < chain.pitch
+        saved = _saved_at(chain, saved_rows, head, row)
+        is_saved = row_ok if RETREAT else row < saved_count
         these_keys = keys if k.GROUP % GROUP == 0 else parts.fetch(k, k_place, head, n0, sequence.keys, BN)
         these_values = values if v.GROUP % GROUP == 0 else parts.fetch(v, v_place, head, n0, sequence.keys, BN)
         queries = parts.fetch(q, q_place, head, start, sequence.queries, BM)
@@ -186,17 +204,13 @@ def keys_gradient(
         if EARLY:
             dp = parts.inner(these_values, incoming, scores.PRECISION)
         edge = parts.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = _softmax(
-            scores, sequence, product, tl.load(saved, is_saved, 0.0), edge, head, row, column, m0, RETREAT, True
-        )
+        stats = tl.load(saved, is_saved, 0.0)
+        p = _softmax(scores, sequence, product, stats, edge, head, row, column, m0, RETREAT, True)
         if dv.ACCESS is not None:
-            weights = parts.narrowed(
-                scores, parts.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
-            )
-            rows = (
-                incoming if other_do.ACCESS is None else parts.fetch(other_do, batch, head, start, sequence.queries, BM)
-            )
-            v_totals = parts.add_weighted(v_totals, weights, rows, scores.PRECISION)
+            weights, rows = parts.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True), incoming
+            if other_do.ACCESS is not None:
+                rows = parts.fetch(other_do, batch, head, start, sequence.queries, BM)
+            v_totals = parts.add_weighted(v_totals, parts.narrowed(scores, weights), rows, scores.PRECISION)
         if dk.ACCESS is not None:
             if not EARLY:
                 dp = parts.inner(these_values, incoming, scores.PRECISION)
@@ -249,13 +263,12 @@ def bias_gradient(
         if (low <= n0) & (n0 < high):
             row, column = m0 + tl.arange(0, BM)[:, None], n0 + tl.arange(0, BN)[None, :]
             row_ok, column_ok = row < sequence.queries, column < sequence.keys
-            saved = _saved_at(scores, chain, batch, head, row)
+            saved = _saved_at(chain, _saved_rows(scores, chain, sequence)[0], head, row)
             queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
             keys = parts.fetch(k, parts.place_of(k, batch), head, n0, sequence.keys, BN)
             product = parts.inner(queries, keys, scores.PRECISION)
-            p = _softmax(
-                scores, sequence, product, tl.load(saved, row_ok, 0.0), True, head, row, column, 0, False, False
-            )
+            stats = tl.load(saved, row_ok, 0.0)
+            p = _softmax(scores, sequence, product, stats, True, head, row, column, 0, False, False)
             incoming = parts.fetch(do, parts.place_of(do, batch), head, m0, sequence.queries, BM)
             values = parts.fetch(v, parts.place_of(v, batch), head, n0, sequence.keys, BN)
             dp = parts.inner(incoming, values, scores.PRECISION)
@@ -277,10 +290,11 @@ def sink_gradient(
     total = tl.zeros((BM,), tl.float32)
     for sharer in range(sharers):
         batch, head = _sharer(scores, tl.program_id(0), sharer, SUMMED)
-        queries, score = parts.sequence_of(scores, batch).queries, SINK(sink, batch, head, True, True)
-        for m0 in range(0, queries, BM):
+        sequence, score = parts.sequence_of(scores, batch), SINK(sink, batch, head, True, True)
+        saved_rows, _ = _saved_rows(scores, chain, sequence)
+        for m0 in range(0, sequence.queries, BM):
             row = m0 + tl.arange(0, BM)
-            saved, ok = _saved_at(scores, chain, batch, head, row), row < queries
+            saved, ok = _saved_at(chain, saved_rows, head, row), row < sequence.queries
             stats = tl.load(saved, ok, 0.0)
             weight = tl.exp2((score - stats) * LOG2_E if scores.factor is None else score * LOG2_E - stats)
             total -= tl.where(ok, weight * tl.load(saved + chain.pitch, ok, 0.0), 0.0)

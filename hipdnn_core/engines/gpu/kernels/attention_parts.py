@@ -103,8 +103,10 @@ def sequence_of(scores, batch):
 
 @triton.jit
 def deal(program, blocks, owners, together):
-    """A program's owner (a batch and a head) and block. Groups of owners whose operands fit the cache go block by block,
-    so that long blocks can all come before short ones."""
+    """A program's owner (a batch and a head) and block.
+
+    Groups of owners go block by block, so that long blocks can all come before short ones.
+    """
     first = program // (together * blocks) * together
     count, within = tl.minimum(owners - first, together), program % (together * blocks)
     return first + within % count, within // count
@@ -145,8 +147,10 @@ def is_edge(scores, sequence, first_query, query_end, first_key, key_end):
 
 @triton.jit
 def visible(scores, sequence, row, column, first, RETREAT: tl.constexpr, FLIPPED: tl.constexpr):
-    """Each line of the block gets its bounds, so that a score costs one comparison or two. FLIPPED has the keys down the
-    rows. With RETREAT, what lies across the block before `first` has been seen already."""
+    """Each line of the block gets its bounds, so that a score costs one comparison or two.
+
+    FLIPPED has the keys down the rows. With RETREAT, what lies across the block before `first` has been seen already.
+    """
     if FLIPPED:
         seen = row < tl.where(column < sequence.keys, sequence.queries, 0)
         if scores.left is not None:

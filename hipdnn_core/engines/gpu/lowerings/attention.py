@@ -52,9 +52,7 @@ class Forward(Step):
         partial = temporary((rows, tiles.splits, 4 + sum(self.v.parts[-1])), FLOAT) if tiles.splits > 1 else None
         shared = {
             "scores": scores.record,
-            "results": Record(
-                "attention.Results", dict.fromkeys(_ROW_RESULTS, ABSENT) | writers
-            ),
+            "results": Record("attention.Results", dict.fromkeys(_ROW_RESULTS, ABSENT) | writers),
             "amax_s": self.amax_s,
             "partial": partial,
             "splits": size(tiles.splits) if partial else 1,

@@ -13,7 +13,7 @@ from ..memory import temporary
 from ..planner import Planner, lowers
 from ..products import Product, partial_sums, plain_writer, sum_parts
 from ..steps import Step
-from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step, function_of, times
+from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step, function_of, is_ragged, times
 from .attention_scores import Scores, dump_dropout, operand_type
 from .attention_tiles import bias_gradient_tiles, copying, keys_gradient_tiles, queries_gradient_tiles, together
 
@@ -31,21 +31,24 @@ class Backward:
         self.scores = scores = Scores(operands, self.dtype)
         self.rows = {port: operands.rows(port, self.dtype) for port in ports}
         self.rows |= {port: operands.rows(port, FLOAT) for port in ("o", "stats", "do_f16") if port in node}
-        self.saved = temporary((sizes.batch, sizes.heads, 2, cdiv(sizes.queries, 16) * 16), FLOAT)
+        longest, total = cdiv(sizes.queries, 16) * 16, node.attr("max_total_seq_len_q")
+        is_packed, pitch = is_ragged(node["q"]) and (total or 0) > 0, sizes.batch * longest
+        if is_packed:
+            pitch = min(max((total // 16 + sizes.batch) * 16, longest), pitch)
+        self.saved = temporary((sizes.heads, 2, pitch), FLOAT)
         self.amax = operands.amax("amax_dp")
 
         outlet = Outlet(())
         dp, delta = outlet.result(FLOAT), outlet.result(FLOAT)
         undone = factor("dropout_scale", "dropout_scale_inv") if "dropout_scale_inv" in node else None
-        dp, delta = (
-            times(dp, factor("descale_do", "descale_v")),
-            times(delta, factor("descale_o", "descale_do"), undone),
-        )
+        dp = times(dp, factor("descale_do", "descale_v"))
+        delta = times(delta, factor("descale_o", "descale_do"), undone)
         # The scale can wait for the results unless the scaled gradient is rounded to fp8 or measured.
         is_early = "scale_dp" in node or "amax_dp" in node
         fields = {
             "saved": self.saved,
-            "pitch": extent(self.saved.dims[3]),
+            "pitch": extent(pitch),
+            "PACKED": is_packed,
             "difference": function_of(apply("{0} - {1}", FLOAT, dp, delta), outlet),
             "gradient": scores.gradient(scores.scale if is_early else None),
             "narrow": scores.narrowing("do", "scale_dp"),

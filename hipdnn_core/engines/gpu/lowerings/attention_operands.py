@@ -58,7 +58,7 @@ def depth_parts(depth: int, narrowest: int) -> Parts:
 
 @dataclass
 class Rows:
-    """A tensor as (place, head, row, depth). A ragged one's place is an offset in elements, so its first stride is 1."""
+    """A tensor as (place, head, row, depth). A ragged one's place counts elements, so its first stride is 1."""
 
     view: View
     group: int

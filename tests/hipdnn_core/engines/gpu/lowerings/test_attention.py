@@ -6,7 +6,7 @@ import pytest
 from cudnn_compat._tools.cases import LAYOUTS, Builder
 from cudnn_compat._tools.cases.attention_recipe import Recipe
 from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_target
-from hipdnn_core.engines.gpu import building, engine
+from hipdnn_core.engines.gpu import building, compiler, engine
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.comparison import TOLERANCES
 from tests.attention_oracle import assert_near, random_recipe
@@ -92,6 +92,21 @@ def test_another_batch_or_length_needs_no_other_code(backward):
 def test_the_workspace_is_linear_in_the_length():
     assert build_for(shaped(), HOPPER).plan.workspace_size == 0
     assert build_for(shaped(backward=True), HOPPER).plan.workspace_size <= 8 * (8 * 16 * 2048) + 256
+
+
+def test_the_total_length_bounds_a_ragged_workspace(device):
+    lengths = (3, 100, 0, 17), (5, 5, 5, 5)
+    c = declare(Recipe(True, 4, (1, 1, 1), 300, 5, lengths=lengths, ragged=True, sink=True, bias=(1, 1, 1, 5))).c
+    c.graph._program.model.nodes[-1].options["max_total_seq_len_q"] = 120
+    assert build_for(c.lowered(), device, {"splits": 1}).plan.workspace_size <= 8 * 304 + 512
+    check(c, device, splits=1)
+
+
+def test_fp8_attention_keeps_its_stores_when_compiled():
+    """The interpreter cannot show what Triton's compiler does to nested records."""
+    _, source = sources(declare(Recipe(scaling="tensor"), DataType.FP8_E4M3).c.lowered())
+    code = compiler.compiled(source, HOPPER.target).asm["ttir"]
+    assert (code.count("tt.store"), code.count("tt.atomic_rmw")) == (2, 2)
 
 
 def test_one_long_decode_is_split_over_the_card():
