@@ -52,7 +52,8 @@ def compiled(source: Source, target: Target) -> Any:
         for place, parameter in enumerate(source.parameters)
     }
     backend, arch = ("hip", target.arch) if target.is_amd else ("cuda", int(target.arch.removeprefix("sm_")))
-    with defined(source) as function:
+    with defined(source) as function, triton.knobs.compilation.scope():
+        triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
         signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
         options = {"enable_fp_fusion": True, **dict(source.options)}
         request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
