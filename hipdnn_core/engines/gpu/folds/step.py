@@ -15,7 +15,7 @@ from ..memory import View, temporary
 from ..planner import Planner
 from ..steps import Pointwise, Step
 from .sweeps import Across, Frame, Round, Stores, Sweep, identity, restored, substituted
-from .tiles import Demand, finishing_tiles, held_tiles, streamed_tiles
+from .tiles import Demand, block_tiles, finishing_tiles, held_tiles, streamed_tiles
 
 
 class Fold(Step):
@@ -85,16 +85,20 @@ class Fold(Step):
             self._planner.define(tensor, result)
 
     def choices(self) -> Sequence[Tiles]:
-        return held_tiles(self._demand, bool(self._across)) if self.holds_rows else streamed_tiles(self._demand)
+        demand = replace(self._demand, sources=self._sweep().sources)
+        return held_tiles(demand, bool(self._across)) if self.holds_rows else streamed_tiles(demand)
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        sweep = Sweep(self.frame, self._rounds, self._stores("row"), [*self._earlier_stores, *self._stores("element")])
+        sweep = self._sweep()
         if not tiles.has("held"):
             return self._split(sweep, tiles) if tiles.splits > 1 else [sweep.streamed(tiles)]
         parts = self._planner.target.compute_units * tiles.splits if tiles.has("loop") else 0
         if self._across:
             return self._held_across(sweep, tiles, self._across, parts)
         return [sweep.held(tiles, min(parts, cdiv(self.frame.rows, tiles.m)))]
+
+    def _sweep(self) -> Sweep:
+        return Sweep(self.frame, self._rounds, self._stores("row"), [*self._earlier_stores, *self._stores("element")])
 
     def _round(self, how: str, terms: Sequence[Expr]) -> Round:
         return Round("sums" if len(terms) == 2 else how, terms, [self._symbols.result(term.dtype) for term in terms])
@@ -169,8 +173,7 @@ class Fold(Step):
                 stores = list(save(each.totals))
             yield self._finish(each, parts, frame.kept, [], 1 if frame.along else frame.inner, stores)
         if last:
-            splits = cdiv(frame.columns, tiles.k * tiles.n) if tiles.has("flat") else tiles.splits
-            yield Sweep(frame, element_stores=restored(last, known)).streamed(replace(tiles, splits=splits))
+            yield Sweep(frame, element_stores=restored(last, known)).last_pass(block_tiles(self._demand))
 
     def _row_values(self, stores: Stores) -> list[Expr]:
         """The largest parts of these stores that are the same along a row, and that take work or totals."""

@@ -97,9 +97,19 @@ class Sweep:
     """For row stores that have a place for each split."""
 
     def streamed(self, tiles: Tiles) -> Launch:
-        arguments = self._arguments(_Tuples(self, []), tiles)
+        tuples = _Tuples(self, [])
+        arguments = self._arguments(tuples, tiles) | self._rounds(tuples, tiles)
         arguments |= {"splits": size(tiles.splits), "K": tiles.k, "EARLY": self.is_one_pass}
         return self._launch("streamed_rows", cdiv(self.frame.rows, tiles.m) * tiles.splits, tiles, arguments)
+
+    def last_pass(self, tiles: Tiles) -> Launch:
+        frame = self.frame
+        arguments = self._arguments(_Tuples(self, []), tiles) | {
+            "K": tiles.k,
+            "SPREAD": not frame.along and not tiles.has("thin"),
+        }
+        programs = cdiv(frame.rows, tiles.m) * cdiv(frame.columns, tiles.k * tiles.n)
+        return self._launch("last_pass", programs, tiles, arguments)
 
     def held(self, tiles: Tiles, parts: int = 0, across: "Across | None" = None) -> Launch:
         """With `parts`, that many programs loop over each run of rows; without, each tile has a program."""
@@ -107,6 +117,7 @@ class Sweep:
         tuples = _Tuples(self, across.round.terms if across else [], late=tiles.has("late"))
         pieces, count = max(cdiv(frame.columns, tiles.n), 1), parts or cdiv(frame.rows, tiles.m)
         arguments = self._arguments(tuples, tiles) | {
+            **self._rounds(tuples, tiles),
             **_function("across", across and tuples.mapper(across.round.terms)),
             **_function("a", across and _Tuples.writer_of_totals(across.space, across.shares)),
             "ACROSS_HOW": across.round.how if across else "",
@@ -122,6 +133,11 @@ class Sweep:
         return self._launch("held_rows", runs * count, tiles, arguments)
 
     @property
+    def sources(self) -> int:
+        """How many tensors it reads element by element."""
+        return len(_Tuples(self, []).loads[_ELEMENT])
+
+    @property
     def is_one_pass(self) -> bool:
         return len(self.rounds) == 1 and not any(value.outlet for value, _ in self.element_stores)
 
@@ -135,23 +151,23 @@ class Sweep:
         arguments: dict[str, Any] = {}
         for name, loads in zip(("row", "column", "element"), tuples.loads):
             arguments[name] = frame.space.mapper(Outlet(()), together(loads))
-        for place, name in enumerate(("first", "second")):
-            each = self.rounds[place] if place < len(self.rounds) else None
-            arguments |= _function(name, each and tuples.mapper(each.terms))
-            arguments[f"{name.upper()}_HOW"] = each.how if each else ""
         counts = [size(frame.rows), size(frame.columns)]
         counts[frame.along] = replace(counts[frame.along], multiple=math.gcd(frame.inner, DEFAULT_ALIGNMENT))
         return arguments | {
-            **_function("s", tuples.writer(self.row_space or frame.space, self.row_stores)),
             **_function("y", tuples.writer(frame.space, self.element_stores)),
             "rows": counts[0],
             "columns": counts[1],
-            "TYPE": self.rounds[0].terms[0].dtype if self.rounds else None,
             "INDEX": DataType.INT64 if max(frame.rows, frame.columns) >= INT32_LIMIT // 2 else DataType.INT32,
             "BM": tiles.m,
             "BN": tiles.n,
-            "STAGES": tiles.stages,
         }
+
+    def _rounds(self, tuples: "_Tuples", tiles: Tiles) -> dict[str, Any]:
+        arguments = _function("s", tuples.writer(self.row_space or self.frame.space, self.row_stores))
+        for name, each in zip(("first", "second"), (*self.rounds, None)):
+            arguments |= _function(name, each and tuples.mapper(each.terms))
+            arguments[f"{name.upper()}_HOW"] = each.how if each else ""
+        return arguments | {"TYPE": self.rounds[0].terms[0].dtype, "STAGES": tiles.stages}
 
     def _launch(self, kernel: str, programs: int, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
         functions = [each for each in arguments.values() if isinstance(each, Fused)]

@@ -53,16 +53,16 @@ def _start(HOW: tl.constexpr, TYPE: tl.constexpr, BM: tl.constexpr, BN: tl.const
 def _take(running, terms, ok, HOW: tl.constexpr):
     taken = ()
     for place in tl.static_range(len(running)):
-        so_far = running[place]
-        term = tl.where(ok, terms[place], _neutral(HOW, so_far.dtype))
+        so_far, term = running[place], terms[place]
         if HOW == "max":
-            taken += (functions.maximum(so_far, term),)
+            combined = functions.maximum(so_far, term)
         elif HOW == "min":
-            taken += (functions.minimum(so_far, term),)
+            combined = functions.minimum(so_far, term)
         elif HOW == "product":
-            taken += (so_far * term,)
+            combined = so_far * term
         else:
-            taken += (so_far + term,)
+            combined = so_far + term
+        taken += (tl.where(ok, combined, so_far),)
     return taken
 
 
@@ -116,7 +116,8 @@ def held_rows(
 ):  # fmt: skip
     """Holds BM rows in registers, as K pieces of BN columns, so that memory is read once.
 
-    `parts` programs share each run of `rows` rows. With LOOP, they are fewer than its tiles.
+    `parts` programs share each run of `rows` rows. With LOOP, they are fewer than its tiles, and with AHEAD each loads its
+    next tile into registers before it works on the present one.
     """
     program = tl.program_id(0).to(INDEX)
     run, part = (program // parts, program % parts) if ACROSS is not None else (0, program)
@@ -166,7 +167,7 @@ def held_rows(
 
 @triton.jit
 def _load_block(column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, m, m_ok, n, columns, K: tl.constexpr):
-    """All of a block's loads come before its arithmetic and its stores, so that they are in flight together."""
+    """All of a block's loads come before its stores, so that they can be in flight together."""
     pieces = ()
     for k in tl.static_range(K):
         at = n + k * n.shape[1]
@@ -202,20 +203,19 @@ def streamed_rows(
 ):  # fmt: skip
     """Walks along BM rows in blocks of K * BN columns, once for each round and once more for Y.
 
-    `splits` programs take the blocks in turn, and S gets the program's number among them as its column. Y goes
-    backwards, to start with what a round has just left in the cache. With EARLY it needs no totals, and is done
-    during the only round.
+    `splits` programs take the blocks in turn, and S gets the program's number among them as its column. With EARLY,
+    Y needs no totals and is done during the only round. Otherwise it needs rows that are not split, and goes backwards,
+    to start with what the last round left in the cache.
     """
     program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(rows, BM)
     split = program // tiles
     m = program % tiles * BM + tl.arange(0, BM)[:, None]
     m_ok = m < rows
     known = ROW(row, m, split, m_ok, True)
-    if FIRST is not None:
-        known = _streamed_round(
-            first, FIRST, FIRST_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
-            BN, K, STAGES, y, Y if EARLY else None,
-        )  # fmt: skip
+    known = _streamed_round(
+        first, FIRST, FIRST_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
+        BN, K, STAGES, y, Y if EARLY else None,
+    )  # fmt: skip
     if SECOND is not None:
         known = _streamed_round(
             second, SECOND, SECOND_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
@@ -225,9 +225,25 @@ def streamed_rows(
         S(s, known, 0, 0, m, split, m_ok, True)
     if Y is not None and not EARLY:
         blocks = tl.cdiv(columns, K * BN)
-        for block in tl.range(split, blocks, splits, num_stages=STAGES):
+        for block in tl.range(blocks, num_stages=STAGES):
             start = (blocks - 1 - block) * (K * BN) + tl.arange(0, BN)[None, :]
             pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
             for k in tl.static_range(K):
                 n, n_ok, of_column, held = pieces[k]
                 Y(y, known, of_column, held, m, n, m_ok, n_ok)
+
+
+@triton.jit
+def last_pass(
+    row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, y, Y: tl.constexpr,
+    rows, columns, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, SPREAD: tl.constexpr,
+):  # fmt: skip
+    """Y alone, for rows that were split: a program for each block, the last blocks first."""
+    program, tiles = (tl.num_programs(0) - 1 - tl.program_id(0)).to(INDEX), tl.cdiv(rows, BM)
+    m = program % tiles * BM + tl.arange(0, BM)[:, None]
+    m_ok, start = m < rows, program // tiles * (K * BN) + tl.arange(0, BN)[None, :]
+    pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
+    of_row = ROW(row, tl.broadcast_to(m, (BM, BN if SPREAD else 1)), program, m_ok, True)
+    for k in tl.static_range(K):
+        n, n_ok, of_column, held = pieces[k]
+        Y(y, of_row, of_column, held, m, n, m_ok, n_ok)
