@@ -62,6 +62,8 @@ OTHER: dict[str, Workload] = {
     "memory/narrow_rms": Norm("RMS", 1048576, 64),
     "memory/narrow_ln_bwd": NormBackward("layer", 262144, 128),
     "memory/wide_ln": Norm("layer", 1024, 32768),
+    "memory/odd_ln": Norm("layer", 32768, 1001),
+    "memory/nchw_bn_relu": BatchNormRelu(128, 256, 56, "NCHW"),
     "memory/odd_silu_mul": SiluMul(8191, 4104),
 }
 """Other shapes of the same families, scored apart. They show whether the tile rules hold beyond the listed ones."""

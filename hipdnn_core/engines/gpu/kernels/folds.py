@@ -116,8 +116,8 @@ def held_rows(
 ):  # fmt: skip
     """Holds BM rows in registers, as K pieces of BN columns, so that memory is read once.
 
-    `parts` programs share each run of `rows` rows. With LOOP, they are fewer than its tiles, and with AHEAD each loads its
-    next tile into registers before it works on the present one.
+    `parts` programs share each run of `rows` rows. With LOOP, they are fewer than its tiles, and with AHEAD each
+    loads its next tile into registers before it works on the present one.
     """
     program = tl.program_id(0).to(INDEX)
     run, part = (program // parts, program % parts) if ACROSS is not None else (0, program)

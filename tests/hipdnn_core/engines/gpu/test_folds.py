@@ -153,3 +153,28 @@ def test_a_new_batch_size_gives_the_same_code(op, layout, declare):
         return [kernel.entry.source for kernel in kernels(c)]
 
     assert sources(96) == sources(101)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on the mean of nothing
+@pytest.mark.parametrize("declare", [_forward, _backward])
+@pytest.mark.parametrize("empty_axis", range(3))
+@pytest.mark.parametrize("op", ["adalayernorm", "instancenorm", "batchnorm"])
+def test_any_dim_may_be_zero(op, empty_axis, declare, device):
+    n, channels, width = dims = tuple(0 if axis == empty_axis else 5 for axis in range(3))
+    scale = (n, 1, width) if op == "adalayernorm" else (1, channels, 1)
+    c = Builder(DataType.FLOAT, "packed")
+    declare(c, Problem(op, "", dims, scale, (1 if op == "batchnorm" else n, channels, 1)))
+    check(c, device)
+
+
+@pytest.mark.parametrize("strides", [(0, 0, 0), (0, 1, 0), (1, 0, 6)])
+@pytest.mark.parametrize("op", ["layernorm", "batchnorm"])
+def test_a_gradient_that_repeats_its_elements(op, strides, device):
+    c, dims = Builder(DataType.FLOAT, "packed"), (6, 5, 40)
+    scale, stats = ((1, 1, 40), (6, 5, 1)) if op == "layernorm" else ((1, 5, 1), (1, 5, 1))
+    distinct = c.random.standard_normal([size if step else 1 for size, step in zip(dims, strides)])
+    dy = c.input(dims, values=np.broadcast_to(distinct, dims), strides=strides)
+    inputs = c.input(dims), c.input(scale), c.input(stats), c.input(stats)
+    for result, its_dims in zip(getattr(c.graph, f"{op}_backward")(dy, *inputs), (dims, scale, scale)):
+        c.output(result, its_dims)
+    check(c, device)
