@@ -8,10 +8,12 @@ import pytest
 from cudnn_compat._tools.bench import WORKLOADS, graph_of
 from cudnn_compat._tools.cases import CASES, Builder
 from hipdnn_core import DataType, find_target
-from tests.rocm.checks import TARGETS, Built, faults
+from tests.rocm.checks import TARGETS, Built, faults, spill_faults
 
 OPS = sorted({case.op for case in CASES.values()})
 GFX942 = find_target("gfx942")
+KNOWN_SPILLS = {("attention/bwd_causal", "gfx1100")}
+"""RDNA 3 holds each WMMA operand twice, so K and V of head size 128 take half of the registers with any tile."""
 
 
 @pytest.mark.slow
@@ -19,7 +21,8 @@ GFX942 = find_target("gfx942")
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_benchmark_shapes(name, arch):
     built = Built.of(graph_of(name), find_target(arch))
-    assert faults(built) == []
+    assert faults(built, may_spill=(name, arch) in KNOWN_SPILLS) == []
+    assert bool(list(spill_faults(built))) == ((name, arch) in KNOWN_SPILLS), "docs/rocm.md lists the known spills"
     assert built.multiplies or name.startswith("memory/") or name in ("conv/depthwise", "gemm/fp8")
 
 
