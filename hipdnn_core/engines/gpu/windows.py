@@ -8,7 +8,7 @@ from ...graph.layout import Shape
 from ...ops.convolution import MAX_SPATIAL_DIMS, Geometry
 from .access import Space
 from .expressions import Expr, Load
-from .launch import Described, Number, Record, Tiles, cdiv, extent, power_of_two, size
+from .launch import Described, Number, Record, cdiv, extent, size
 from .memory import INT32_LIMIT, View
 
 ONE = 1, 1, 0
@@ -40,14 +40,6 @@ def is_planar(image: Expr, dims: Shape) -> bool:
     views = [part.source.broadcast_to(dims) for part in image.parts if isinstance(part, Load)]
     strides = max((view.strides for view in views), key=lambda steps: sum(map(bool, steps)), default=(0, 0))
     return any(0 < abs(step) < (abs(strides[1]) or math.inf) for step in strides[2:])
-
-
-def image_tiles(channels: int, planar: bool, elements: int) -> Tiles:
-    """Pixels by channels, for a kernel that has no matrix product."""
-    n = power_of_two(channels, high=8 if planar else 64)
-    while n > 8 and -channels % n > channels // 8:
-        n //= 2
-    return Tiles(min(elements // (2 if planar else 1) // n, 512), n, variant="swap" if planar else "")
 
 
 @dataclass(frozen=True)
@@ -147,6 +139,10 @@ class Window:
     @property
     def phases(self) -> int:
         return math.prod(axis.live_phases for axis in self.axes)
+
+    @property
+    def is_phased(self) -> bool:
+        return any(axis.phases > 1 for axis in self.axes)
 
     @property
     def places(self) -> int:

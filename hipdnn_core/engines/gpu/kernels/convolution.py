@@ -11,7 +11,6 @@ from .products import across_dies, multiply
 from .windows import (
     along,
     box_at,
-    divide,
     flat_tap,
     origin_of,
     phase_of,
@@ -21,7 +20,6 @@ from .windows import (
     tap_at,
     tap_count,
     target_of,
-    trimmed,
 )
 
 
@@ -35,14 +33,6 @@ def _term(start, terms, DEPTH: tl.constexpr, BK: tl.constexpr, LAST: tl.constexp
         k += tl.multiple_of(start, BK)
         tap, channel, ok = k // DEPTH, k % DEPTH, k < terms
     return tap, channel, ok
-
-
-@triton.jit
-def _finish(y, Y: tl.constexpr, total, split, m, m_ok, image, place, phase, channel, n_ok, axes, PHASED: tl.constexpr):
-    if PHASED:
-        m, inside = pixel_of(image, target_of(place, phase, axes), axes)
-        m_ok &= inside
-    Y(y, total, split, m, channel, True, m_ok, n_ok)
 
 
 @triton.jit
@@ -94,46 +84,10 @@ def convolve(
             total = multiply(weights, pixels, total, PRECISION, PROMOTE)
         else:
             total = multiply(pixels, weights, total, PRECISION, PROMOTE)
-    _finish(y, Y, total, split, m, m_ok, image, place, phase, group * COLUMNS + n, n_ok, axes, PHASED)
-
-
-@triton.jit
-def depthwise(
-    x,
-    X: tl.constexpr,
-    w,
-    W: tl.constexpr,
-    y,
-    Y: tl.constexpr,
-    axes,
-    places,
-    GROUPS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    FLIPPED: tl.constexpr,
-    PHASED: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    SWAP: tl.constexpr,
-    TOTAL: tl.constexpr,
-    UNROLL: tl.constexpr,
-):
-    """For groups too small for the matrix units: a tile spans many groups, and each result has its own sum."""
-    ACROSS: tl.constexpr = (GROUPS * COLUMNS + BN - 1) // BN
-    tile = tl.program_id(0).to(places.dtype)
-    row, phase = phase_of(tile // ACROSS, axes)
-    m = row * BM + along(tl.arange(0, BM), SWAP)
-    n = tile % ACROSS * BN + along(tl.arange(0, BN), not SWAP)
-    m_ok, n_ok, group = m < places, n < GROUPS * COLUMNS, n // COLUMNS
-    image, place = places_of(m, axes)
-    origin = origin_of(place, phase, axes)
-    total = tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL)
-    for term in tl.range(0, tap_count(phase) * DEPTH, loop_unroll_factor=UNROLL):
-        tap, reach = tap_at(term // DEPTH, phase, axes, FLIPPED)
-        pixels = read_source(x, X, image, origin, reach, group * DEPTH + term % DEPTH, m_ok, n_ok, axes)
-        weights = W(w, group, tap[0], tap[1], tap[2], n % COLUMNS, term % DEPTH, n_ok, True, True, True, True, True)
-        total += pixels.to(TOTAL) * weights.to(TOTAL)
-    _finish(y, Y, total, 0, m, m_ok, image, place, phase, n, n_ok, axes, PHASED)
+    if PHASED:
+        m, inside = pixel_of(image, target_of(place, phase, axes), axes)
+        m_ok &= inside
+    Y(y, total, split, m, group * COLUMNS + n, True, m_ok, n_ok)
 
 
 @triton.jit
@@ -146,12 +100,9 @@ def _fetch_weights(filters, tap, group, column, channel, BN: tl.constexpr, BK: t
 
 
 @triton.jit
-def _box_tile(tile, boxes, axes, ACROSS: tl.constexpr, GROUPS: tl.constexpr, SPAN: tl.constexpr):
-    """Phases differ in their work, so they vary slowest: each program then gets its share of each."""
-    rest = tile // (ACROSS * GROUPS)
-    phase, box = divide(rest, boxes)
-    image, place = box_at(box, axes, SPAN)
-    return tile % ACROSS, tile // ACROSS % GROUPS, image, place, phase_of(phase, axes)[1]
+def _box_tile(tile, axes, ACROSS: tl.constexpr, GROUPS: tl.constexpr, BOX: tl.constexpr, STRIP: tl.constexpr):
+    image, place = box_at(tl.cast(tile, tl.int32) // (ACROSS * GROUPS), axes, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP))
+    return tile % ACROSS, tile // ACROSS % GROUPS, image, place
 
 
 @triton.jit
@@ -162,7 +113,6 @@ def copied_convolve(
     Y: tl.constexpr,
     out,
     axes,
-    boxes,
     tiles,
     GROUPS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -174,7 +124,6 @@ def copied_convolve(
     BN: tl.constexpr,
     BK: tl.constexpr,
     BY_COLUMN: tl.constexpr,
-    TRIM: tl.constexpr,
     SWAP: tl.constexpr,
     TOTAL: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -183,34 +132,31 @@ def copied_convolve(
 ):
     """The copy engine fetches a box of pixels for each tap, and its zero fill is the padding.
 
-    A tile is a STRIP of boxes side by side. If they are several, each is one pixel wide and a step takes the SHARED taps
-    of a row of the filter, so that a fetched box serves all the windows that overlap there.
+    A tile is a STRIP of boxes side by side. If they are several, each is one pixel wide and a step takes the SHARED
+    taps of a row of the filter, so that a fetched box serves all the windows that overlap there.
     With `out`, Y only computes the result, and the copy engine stores it.
     """
     BM: tl.constexpr = BOX[0] * BOX[1] * BOX[2] * BOX[3]
     ACROSS: tl.constexpr = (COLUMNS + BN - 1) // BN
     STEPS: tl.constexpr = (DEPTH + BK - 1) // BK
+    phase = phase_of(tl.program_id(0), axes)[1]
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
     # Without stages of its own, the loop gives the stored tile the shared memory of the fetched ones.
     STAGES: tl.constexpr = None if FLATTEN else 1
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), num_stages=STAGES, flatten=FLATTEN):
-        column, group, image, place, phase = _box_tile(
-            tile, boxes, axes, ACROSS, GROUPS, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP)
-        )
-        if TRIM:
-            phase = trimmed(phase, origin_of(place, phase, axes), axes, BOX)
+        column, group, image, place = _box_tile(tile, axes, ACROSS, GROUPS, BOX, STRIP)
         d, h, left = origin_of(place, phase, axes)
         totals = (tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL),) * STRIP
         for step in range(tap_count(phase) // SHARED * STEPS):
             first, channel = step // STEPS * SHARED, step % STEPS * BK
-            reach = tap_at(first, phase, axes, FLIPPED, TRIM)[1]
+            reach = tap_at(first, phase, axes, FLIPPED)[1]
             fetched = ()
             for shift in tl.static_range(STRIP + SHARED - 1):
                 at = [d + reach[0], h + reach[1], left + reach[2] + shift, image, group * DEPTH + channel]
                 fetched += (x.load(at).reshape(BM, BK),)
             for shift in tl.static_range(SHARED):
-                tap = flat_tap(tap_at(first + shift, phase, axes, FLIPPED, TRIM)[0], axes)
+                tap = flat_tap(tap_at(first + shift, phase, axes, FLIPPED)[0], axes)
                 weights = _fetch_weights(w, tap, group, column * BN, channel, BN, BK, BY_COLUMN)
                 sums = ()
                 for box in tl.static_range(STRIP):
@@ -220,10 +166,8 @@ def copied_convolve(
                         sums += (multiply(fetched[box + shift], weights, totals[box], PRECISION, PROMOTE),)
                 totals = sums
         finished += tl.num_programs(0)
-        column, group, image, place, phase = _box_tile(
-            finished, boxes, axes, ACROSS, GROUPS, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP)
-        )
-        d, h, left = target_of(place, phase, axes)
+        column, group, image, place = _box_tile(finished, axes, ACROSS, GROUPS, BOX, STRIP)
+        d, h, left = place
         row, n = along(tl.arange(0, BM), SWAP), column * BN + along(tl.arange(0, BN), not SWAP)
         images, row = image + row % BOX[0], row // BOX[0]
         for box in tl.static_range(STRIP):

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from .products import across_dies, multiply
-from .windows import along, box_at, flat_tap, origin_of, phase_of, places_of, read_source, tap_at, tap_count
+from .windows import box_at, flat_tap, origin_of, phase_of, places_of, read_source, tap_at, tap_count
 
 
 @triton.jit
@@ -86,44 +86,6 @@ def filter_gradient(
         total = _add(total, gradients, pixels, SWAP, PRECISION, PROMOTE)
     result = total.T if SWAP else total
     _finish(dw, DW, result, split, group, m[:, None], flat_tap(tap, axes), n % DEPTH, n < terms, DEPTH, COLUMNS, MERGED)
-
-
-@triton.jit
-def depthwise_filter_gradient(
-    x,
-    X: tl.constexpr,
-    dy,
-    DY: tl.constexpr,
-    dw,
-    DW: tl.constexpr,
-    axes,
-    places,
-    chunk,
-    GROUPS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    FLIPPED: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    SWAP: tl.constexpr,
-    TOTAL: tl.constexpr,
-):
-    """A program sums one weight for each of BN filters, over tiles of BM pixels."""
-    ACROSS: tl.constexpr = (GROUPS * COLUMNS + BN - 1) // BN
-    tile, phase = phase_of(tl.program_id(0).to(places.dtype), axes)
-    terms = tap_count(phase) * DEPTH
-    term, split = tile % terms, tile // terms // ACROSS
-    n = tile // terms % ACROSS * BN + along(tl.arange(0, BN), not SWAP)
-    n_ok, channel = n < GROUPS * COLUMNS, n // COLUMNS * DEPTH + term % DEPTH
-    tap, reach = tap_at(term // DEPTH, phase, axes, FLIPPED)
-    total = tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL)
-    for start in range(split * chunk, tl.minimum(split * chunk + chunk, places), BM):
-        m = tl.multiple_of(start, BM) + along(tl.arange(0, BM), SWAP)
-        image, place = places_of(m, axes)
-        pixels = read_source(x, X, image, origin_of(place, phase, axes), reach, channel, m < places, n_ok, axes)
-        total += pixels.to(TOTAL) * DY(dy, m, n, m < places, n_ok).to(TOTAL)
-    column = flat_tap(tap, axes) * DEPTH + term % DEPTH
-    DW(dw, tl.sum(total, 1 if SWAP else 0, keep_dims=True), split, n, column + n * 0, True, n_ok, n_ok)
 
 
 @triton.jit

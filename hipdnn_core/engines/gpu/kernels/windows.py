@@ -25,7 +25,7 @@ class Axis(NamedTuple):
     live_phases: Any = 1
     gap: Any = 1
     inverse: Any = 0
-    """Moving on by this many taps moves a window's source back by the least that a tap can."""
+    """Minus the inverse of `dilation * gap // phases`, modulo `gap`."""
 
 
 class Phase(NamedTuple):
@@ -90,53 +90,27 @@ def phase_of(index, axes):
 
 
 @triton.jit
-def _step(axis):
-    """From the source of one of a phase's taps to that of the next."""
-    return axis.dilation // (axis.phases // axis.gap)
-
-
-@triton.jit
-def _trimmed(phase, origin, side, axis):
-    skipped = tl.cdiv(tl.maximum(1 - side - origin, 0), _step(axis))
-    reached = tl.cdiv(tl.maximum(axis.sources - origin, 0), _step(axis))
-    taps = tl.maximum(tl.minimum(phase.taps, reached) - skipped, 0)
-    return Phase(phase.number, phase.first_tap + skipped * axis.gap, taps, phase.source + skipped * _step(axis))
-
-
-@triton.jit
-def trimmed(phase, origin, axes, BOX: tl.constexpr):
-    """The phase without the taps at which a whole box of windows meets only padding."""
-    return (
-        _trimmed(phase[0], origin[0], BOX[1], axes[0]),
-        _trimmed(phase[1], origin[1], BOX[2], axes[1]),
-        _trimmed(phase[2], origin[2], BOX[3], axes[2]),
-    )
-
-
-@triton.jit
 def tap_count(phase):
     return phase[0].taps * phase[1].taps * phase[2].taps
 
 
 @triton.jit
-def _tap(index, phase, axis, FLIPPED: tl.constexpr, TRIMMED: tl.constexpr):
+def tap_along(index, phase, axis, FLIPPED: tl.constexpr):
+    """`tap_at` for one axis, after what is left of the index."""
     most = (axis.taps + axis.gap - 1) // axis.gap
-    if TRIMMED:
-        rest = tl.cast(index, tl.uint32) // tl.maximum(phase.taps, 1).to(tl.uint32)
-        rest = tl.where(most == 1, index, rest.to(tl.int32))
-    else:  # both divisors are compiled in
-        rest = tl.where(phase.taps == most, index // most, index // tl.maximum(most - 1, 1))
+    # A phase has that many taps or one fewer, so both divisors are compiled in.
+    rest = tl.where(phase.taps == most, index // most, index // tl.maximum(most - 1, 1))
     count = index - rest * phase.taps
     tap = phase.first_tap + count * axis.gap
-    return rest, axis.taps - 1 - tap if FLIPPED else tap, count * _step(axis)
+    return rest, axis.taps - 1 - tap if FLIPPED else tap, count * (axis.dilation // (axis.phases // axis.gap))
 
 
 @triton.jit
-def tap_at(index, phase, axes, FLIPPED: tl.constexpr, TRIMMED: tl.constexpr = False):
+def tap_at(index, phase, axes, FLIPPED: tl.constexpr):
     """One of a phase's taps: where it is in the filter, and how far its source is from the window's origin."""
-    rest, s, w = _tap(index, phase[2], axes[2], FLIPPED, TRIMMED)
-    rest, r, h = _tap(rest, phase[1], axes[1], FLIPPED, TRIMMED)
-    _, t, d = _tap(rest, phase[0], axes[0], FLIPPED, TRIMMED)
+    rest, s, w = tap_along(index, phase[2], axes[2], FLIPPED)
+    rest, r, h = tap_along(rest, phase[1], axes[1], FLIPPED)
+    _, t, d = tap_along(rest, phase[0], axes[0], FLIPPED)
     return (t, r, s), (d, h, w)
 
 

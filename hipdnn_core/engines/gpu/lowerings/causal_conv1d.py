@@ -6,7 +6,7 @@ from ....graph.tensor import TensorAttributes
 from ....graph.types import DataType
 from ....ops.causal_conv1d import CausalConv1dActivation, causal_conv1d, causal_conv1d_backward
 from ....ops.convolution import Geometry
-from ..convolutions import Depthwise, DepthwiseFilterGradient
+from ..convolutions.depthwise import Depthwise, DepthwiseFilterGradient
 from ..expressions import Expr, apply, constant, load
 from ..memory import temporary
 from ..planner import Planner, lowers

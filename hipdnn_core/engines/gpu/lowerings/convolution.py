@@ -9,13 +9,14 @@ from ....graph.tensor import TensorAttributes
 from ....graph.types import DataType
 from ....ops.convolution import Geometry, conv_dgrad, conv_fprop, conv_wgrad
 from ....ops.matmul import accumulator_type
-from ..convolutions import Convolve, Depthwise, DepthwiseFilterGradient, FilterGradient
+from ..convolutions.dense import Convolve, FilterGradient
+from ..convolutions.depthwise import Depthwise, DepthwiseFilterGradient
 from ..expressions import Expr, apply, constant, index_along, load
 from ..launch import cdiv
 from ..memory import View, temporary
 from ..planner import Planner, lowers
 from ..products import Arithmetic
-from ..windows import Window, described, pixel_axes
+from ..windows import Window, described, is_planar
 
 _WORTH_A_COPY = 256
 """An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
@@ -44,18 +45,14 @@ def _is_worth_a_copy(planner: Planner, volume: int, window: Window) -> bool:
 
 
 def _image(planner: Planner, tensor: TensorAttributes, dtype: DataType, window: Window) -> Expr:
-    if tensor.dims[1] < _FEWEST_CHANNELS or not _is_worth_a_copy(planner, tensor.volume, window):
-        return planner.read(tensor).to(dtype)
-    value = planner.read(tensor).to(dtype)
-    if (
-        window.flattened
-        and dtype.bits == 16
-        and described(value.view, tensor.dims, [[0], [1], pixel_axes(len(tensor.dims))[1:]])
-        and window.flattened % 8 == 0
-    ):
-        return value  # the loads are wide along the pixels
-    strides = _innermost(tensor.dims, 1, dtype)
-    return load(planner.view(tensor, dtype, lambda view: bool(window.described(view, tensor.dims)), strides))
+    value, dims = planner.read(tensor).to(dtype), tensor.dims
+    if dims[1] < _FEWEST_CHANNELS or not _is_worth_a_copy(planner, tensor.volume, window):
+        return value
+    if window.flattened and dtype.bits == 16 and described(value.view, dims, [[0], [1], [*range(2, len(dims))]]):
+        return value  # no tap shifts the pixels, so the loads are wide along them
+    return load(
+        planner.view(tensor, dtype, lambda view: bool(window.described(view, dims)), _innermost(dims, 1, dtype))
+    )
 
 
 def _is_depthwise(window: Window) -> bool:
@@ -116,19 +113,22 @@ def _convolve(node: Node, planner: Planner) -> None:
     source, target = (node["dy"], node["dx"]) if backward else (node["x"], node["y"])
     window, arithmetic = Window.of(Geometry.of(node), backward), _arithmetic(node, planner)
     w, w_dims = _grouped_filter(planner.read(node["w"]).to(arithmetic.b), node["w"].dims, window.groups, backward)
-    kind: type[Convolve]
+    step: Convolve
     if _is_depthwise(window):
-        kind, x = Depthwise, planner.read(source).to(arithmetic.a)
+        x = planner.read(source).to(arithmetic.a)
+        if not is_planar(x, source.dims) and _is_worth_a_copy(planner, node["w"].volume, window):
+            copy = temporary(w_dims, arithmetic.total, packed_strides(w_dims, (*range(2, len(w_dims)), 0, 1)))
+            planner.store(w, copy)
+            w = load(copy)
+        step = Depthwise(window, x, w, (source.dims, w_dims, target.dims), arithmetic, planner.target)
     else:
-        kind, apart = Convolve, window
         window = _merged(window) if arithmetic.is_fast and not planner.is_frugal else window
-        x = _image(planner, source, arithmetic.a, window)
-        merged = apart.groups // window.groups
+        x, merged = _image(planner, source, arithmetic.a, window), w_dims[0] // window.groups
         is_slow = window.depth >= _FEWEST_CHANNELS and not _loads_fast(planner, w)
         if merged > 1 or (is_slow and _is_worth_a_copy(planner, node["w"].volume, window)):
             copy = _laid_out_filter(planner, w, w_dims, merged)
             w, w_dims = load(copy), copy.dims
-    step = kind(window, x, w, (source.dims, w_dims, target.dims), arithmetic, planner.target)
+        step = Convolve(window, x, w, (source.dims, w_dims, target.dims), arithmetic, planner.target)
     planner.add(step, step.outlet)
     planner.define(target, step.outlet.result(arithmetic.total))
 
@@ -139,12 +139,11 @@ def _filter_gradient(node: Node, planner: Planner) -> None:
         return
     window, arithmetic = Window.of(Geometry.of(node)), _arithmetic(node, planner)
     operands = (node["x"], arithmetic.a), (node["dy"], arithmetic.b)
-    merged = _merged(window) if arithmetic.is_fast else window
     kind: type[FilterGradient]
-    if _is_depthwise(window) and merged.depth * merged.columns < 16 * 16:
+    if _is_depthwise(window):
         kind, (x, dy) = DepthwiseFilterGradient, (planner.read(tensor).to(dtype) for tensor, dtype in operands)
     else:
-        kind, window = FilterGradient, merged
+        kind, window = FilterGradient, _merged(window) if arithmetic.is_fast else window
         x, dy = (_image(planner, tensor, dtype, window) for tensor, dtype in operands)
     dims = [node[port].dims for port in ("x", "dy", "dw")]
     step = kind(window, x, dy, dims, arithmetic, planner.target)

@@ -11,12 +11,12 @@ from ....ops.convolution import MAX_SPATIAL_DIMS
 from ....ops.resample import Axis, axes_of, indexes_window, padding_of, resample, resample_backward
 from ..access import Space
 from ..expressions import Outlet, constant
-from ..launch import Launch, Record, Tiles, cdiv, extent, size
+from ..launch import Launch, Record, Tiles, cdiv, extent, power_of_two, size
 from ..memory import INT32_LIMIT
 from ..planner import Planner, lowers
 from ..steps import Step
 from ..storage import holds
-from ..windows import ONE, divisor, image_tiles, is_planar, pixel_axes, pixel_count, spatial_groups
+from ..windows import ONE, divisor, is_planar, pixel_axes, pixel_count, spatial_groups
 
 _NO_AXIS = Record("resample.Axis", {"places": ONE})
 
@@ -42,7 +42,11 @@ class Resample(Step):
         self.is_wide = largest >= INT32_LIMIT // 2
 
     def choices(self) -> Sequence[Tiles]:
-        return [image_tiles(self.outlet.dims[1], self._planar, elements) for elements in (2048, 1024)]
+        channels = self.outlet.dims[1]
+        n = power_of_two(channels, high=8 if self._planar else 64)
+        while n > 8 and -channels % n > channels // 8:
+            n //= 2
+        return [Tiles(min(elements // n, 512), n) for elements in (1024, 2048)]
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         node, (images, channels, *sizes) = self.node, self.outlet.dims

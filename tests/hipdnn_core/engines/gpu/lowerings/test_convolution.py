@@ -52,14 +52,16 @@ SHAPES = {
 VARIANTS = [
     *((op, "swap", 2) for op in DIRECTIONS),
     ("conv_fprop", "copy+swap+store+flat", 1),
-    ("conv_fprop", "copy+tall+trim+once", 1),
-    ("conv_dgrad", "copy+swap+trim+once+store", 1),
-    ("conv_wgrad", "copy+tall+row", 2),
+    ("conv_fprop", "copy+flat+pairs", 1),
+    ("conv_dgrad", "copy+strip2+store", 1),
+    ("conv_wgrad", "copy+row", 2),
 ]
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("op", "variant", "splits"), VARIANTS)
+@pytest.mark.parametrize(
+    ("op", "variant", "splits", "shape"),
+    [(*each, shape) for each in VARIANTS for shape in SHAPES if shape != "strided" or "strip" not in each[1]],
+)
 def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
     launched = kernels(checked_plan(case_of(op, SHAPES[shape]), hopper, knobs))
@@ -149,7 +151,8 @@ def test_a_new_batch_size_gives_the_same_code(problem, layout, op, arch):
         return [kernel.entry.source for kernel in building.build_kernels(steps, device, {})]
 
     device = find_device(f"interpreter:{arch}")
-    assert sources(128) == sources(96) == sources(255)
+    # A strided convolution's boxes lie along the batch, which must nearly fill them.
+    assert sources(128) == sources(255) == sources(96 if problem.stride == (1,) else 112)
 
 
 @pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad", "conv_wgrad"])

@@ -1,0 +1,1 @@
+"""The steps that run convolutions, and their tile rules."""
