@@ -55,11 +55,12 @@ def atomic(name, cell, operand, expected):
     if "CMPSWAP" in name:
         cell[:] = operand if (cell == expected).all() else cell
         return before
-    kind = re.search(r"ATOMIC_([SU]?)(ADD|MIN|MAX|SWAP)(?:_NUM)?(?:_([BUIF])\d+|_X2)?$", name)
+    kind = re.search(r"ATOMIC_([SU]?)(ADD|MIN|MAX|SWAP|AND|OR)(?:_NUM)?(?:_([BUIF])\d+|_X2)?$", name)
     need(kind)
     dtype = {"S": "i", "I": "i", "F": "f"}.get(kind[1] or kind[3], "u") + str(len(cell))
-    combine = {"ADD": np.add, "MIN": np.fmin, "MAX": np.fmax, "SWAP": lambda _, new: new}[kind[2]]
-    cell.view(dtype)[:] = combine(cell.view(dtype), operand.view(dtype))
+    combine = {"ADD": np.add, "MIN": np.fmin, "MAX": np.fmax, "SWAP": lambda _, new: new}
+    combine |= {"AND": np.bitwise_and, "OR": np.bitwise_or}
+    cell.view(dtype)[:] = combine[kind[2]](cell.view(dtype), operand.view(dtype))
     return before
 
 

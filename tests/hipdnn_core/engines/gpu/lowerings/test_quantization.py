@@ -28,3 +28,20 @@ def test_scaled_operands_are_multiplied_as_bfloat16_in_one_kernel(option, device
     graph = CASES[f"block_scale_dequantize/{option}"].on(DataType.FP4_E2M1, "packed").lowered()
     (planned,) = plan_steps(graph, device, {}).steps
     assert planned.step.multiplies == [DataType.BFLOAT16]
+
+
+@pytest.mark.parametrize("is_reordered", [False, True])
+@pytest.mark.parametrize(
+    ("dims", "block", "axis"),
+    [((0, 3, 8), 4, 2), ((2, 0, 8), 4, 2), ((2, 3, 0), 4, 2), ((2, 3, 5), 1, 0), ((2, 3, 5), 64, 1), ((1, 1, 1), 2, 2)],
+)
+def test_a_round_trip_at_the_edges(dims, block, axis, is_reordered, device):
+    c = Builder(DataType.FLOAT, "packed")
+    y, scale = c.graph.block_scale_quantize(c.input(dims), block, axis)
+    y.set_data_type(c.type(DataType.INT4))
+    scale.set_data_type(c.type(DataType.FP8_E5M2))
+    if is_reordered:
+        scale.set_reordering_type(c.cudnn.tensor_reordering.F8_128x4)
+    c.output(c.graph.block_scale_dequantize(y, scale, [block if at == axis else 1 for at in range(3)]), dims)
+    graph = c.lowered()
+    c.check(run_plan(build_for(graph, device), c.inputs), run_plan(build_reference(graph), c.inputs))
