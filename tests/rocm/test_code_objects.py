@@ -8,6 +8,7 @@ import pytest
 from cudnn_compat._tools.bench import WORKLOADS, graph_of
 from cudnn_compat._tools.cases import CASES, Builder
 from hipdnn_core import DataType, find_target
+from hipdnn_core.engines.gpu import compiler
 from tests.rocm.checks import TARGETS, Built, faults, spill_faults
 
 OPS = sorted({case.op for case in CASES.values()})
@@ -49,6 +50,18 @@ def test_a_small_product(arch):
     built = Built.of(scaled_product(), find_target(arch))
     assert built.multiplies
     assert faults(built) == []
+
+
+@pytest.mark.parametrize(
+    ("step", "is_near"), [(256, True), (2**29 - 64, True), (2**29, False), (2**40, False), (-256, False)]
+)
+def test_buffer_loads_reach_only_2_gib_above_the_pointer(step, is_near):
+    """They take an unsigned 32-bit offset on trust, so neither another GPU nor the interpreter would notice."""
+    c = Builder(DataType.FLOAT, "packed")
+    c.output(c.graph.relu(c.input((1, 2, 32), strides=(0, step, 1))), (1, 2, 32))
+    (source,) = Built.of(c.lowered(), GFX942).sources
+    listing = compiler.compiled(source, GFX942).asm["amdgcn"]
+    assert ("buffer_load" in listing, "global_load" in listing) == (is_near, not is_near)
 
 
 def only_fault(built):
