@@ -1,16 +1,22 @@
-"""Inputs on which other attention libraries have failed, on every device."""
+"""Inputs on which other attention libraries have failed, on both engines."""
 
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 from cudnn_compat._tools.cases import Builder
 from cudnn_compat._tools.cases.attention_recipe import Recipe
-from hipdnn_core import DataType, DeviceKind
+from hipdnn_core import DataType, DeviceKind, find_device
 from hipdnn_core.testing import build_for, run_plan
 from tests.attention_oracle import assert_near, torch_results
 
 both_ways = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+
+
+@pytest.fixture(params=["reference", "kernels"])
+def any_device(request, device):
+    return find_device("cpu") if request.param == "reference" else device
 
 
 def declare(recipe, dtype=DataType.FLOAT, **given):
@@ -30,43 +36,43 @@ def tensor_named(declared, port):
 
 
 @pytest.mark.parametrize("length", [64, 192, 70])
-def test_gradients_are_finite_where_exp_of_the_stats_underflows(device, length):
+def test_gradients_are_finite_where_exp_of_the_stats_underflows(any_device, length):
     keys = -4 + 0.05 * np.random.default_rng(0).standard_normal((1, 1, length, 64))
     recipe = Recipe(True, 1, (1, 1, 1), length, length, (64, 64), scale=1 / 8)
     declared = declare(recipe, DataType.BFLOAT16, q=4.0, k=keys)
     assert declared.data["stats"].max() < -88
-    assert all(np.isfinite(gradient).all() for gradient in checked(device, declared, 1.6e-2).values())
+    assert all(np.isfinite(gradient).all() for gradient in checked(any_device, declared, 1.6e-2).values())
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 9), (2, 2)])
-def test_the_smallest_backward(device, queries, keys):
-    checked(device, declare(Recipe(True, 1, (1, 1, 1), queries, keys)))
+def test_the_smallest_backward(any_device, queries, keys):
+    checked(any_device, declare(Recipe(True, 1, (1, 1, 1), queries, keys)))
 
 
 @both_ways
 @pytest.mark.parametrize("ragged", [False, True])
-def test_empty_sequences_give_zeros(device, backward, ragged):
+def test_empty_sequences_give_zeros(any_device, backward, ragged):
     declared = declare(Recipe(backward, 3, (1, 1, 1), 3, 5, lengths=((3, 2, 0), (4, 0, 5)), ragged=ragged))
-    got = checked(device, declared)
+    got = checked(any_device, declared)
     rows = got["dq" if backward else "o"].reshape(-1, 16)
     assert rows[:3].all()
     assert not rows[3:5].any()
 
 
 @both_ways
-def test_a_row_whose_bias_hides_every_key_is_zero(device, backward):
+def test_a_row_whose_bias_hides_every_key_is_zero(any_device, backward):
     bias = np.zeros((1, 1, 4, 45))
     bias[:, :, 2] = -np.inf
-    got = checked(device, declare(Recipe(backward, queries=4, bias=bias.shape), bias=bias))
+    got = checked(any_device, declare(Recipe(backward, queries=4, bias=bias.shape), bias=bias))
     assert not got["dq" if backward else "o"][:, :, 2].any()
 
 
 @pytest.mark.parametrize("dtype", [DataType.FLOAT, DataType.BFLOAT16])
-def test_a_row_whose_bias_is_the_lowest_number_is_the_mean_of_v(device, dtype):
+def test_a_row_whose_bias_is_the_lowest_number_is_the_mean_of_v(any_device, dtype):
     bias = np.zeros((1, 1, 4, 45))
     bias[:, :, 1] = ml_dtypes.finfo(dtype.numpy).min
     declared = declare(Recipe(queries=4, bias=bias.shape), dtype, bias=bias)
-    got = checked(device, declared, 1.6e-2)
+    got = checked(any_device, declared, 1.6e-2)
     np.testing.assert_allclose(got["o"][:, :, 1], declared.data["v"].mean(2), atol=2e-3)
 
 
@@ -76,62 +82,81 @@ def test_a_row_whose_bias_is_the_lowest_number_is_the_mean_of_v(device, dtype):
     [{"batch": 0}, {"heads": (0, 1, 1)}, {"queries": 0}, {"keys": 0}, {"depth": (0, 8)}, {"depth": (8, 0)}],
     ids=str,
 )
-def test_a_dim_of_zero(device, backward, sizes):
-    checked(device, declare(Recipe(backward, sink=True, **sizes)))
+def test_a_dim_of_zero(any_device, backward, sizes):
+    checked(any_device, declare(Recipe(backward, sink=True, **sizes)))
 
 
-def test_a_batch_beyond_one_grid_axis(device):
-    batch = 5 if device.kind is DeviceKind.INTERPRETER else 65536
-    checked(device, declare(Recipe(batch=batch, heads=(1, 1, 1), queries=1, keys=3, depth=(8, 8))))
+def test_a_batch_beyond_one_grid_axis(any_device):
+    batch = 5 if any_device.kind is DeviceKind.INTERPRETER else 65536
+    checked(any_device, declare(Recipe(batch=batch, heads=(1, 1, 1), queries=1, keys=3, depth=(8, 8))))
 
 
 @pytest.mark.parametrize("strides", [(0, 0, 0, 0), (1, 2, 4, 148)])
-def test_the_output_gradient_may_have_any_strides(device, strides):
+def test_the_output_gradient_may_have_any_strides(any_device, strides):
     declared = declare(Recipe(backward=True), **({} if any(strides) else {"dO": 0.5}))
     tensor_named(declared, "do").set_stride(strides)
-    checked(device, declared)
+    checked(any_device, declared)
 
 
-def test_bottom_right_with_more_queries_than_keys(device):
+def test_bottom_right_with_more_queries_than_keys(any_device):
     declared = declare(Recipe(queries=4, keys=2, right=0, bottom_right=True))
-    o = checked(device, declared)["o"]
+    o = checked(any_device, declared)["o"]
     assert not o[:, :, :2].any()
     np.testing.assert_allclose(o[:, :, 2], declared.data["v"][:, :, 0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("dims", [(4, 1, 1, 32), (4, 4, 32, 32), (1, 1, 32, 32), (1, 4, 32, 1), (32, 32)], ids=str)
-def test_dbias_is_summed_over_the_broadcast_dims(device, dims):
-    checked(device, declare(Recipe(True, 4, (4, 4, 4), 32, 32, bias=dims, sink=True)))
+def test_dbias_is_summed_over_the_broadcast_dims(any_device, dims):
+    checked(any_device, declare(Recipe(True, 4, (4, 4, 4), 32, 32, bias=dims, sink=True)))
 
 
 @both_ways
 @pytest.mark.parametrize("skew", [1, 2, 3])
-def test_misaligned_buffers(device, backward, skew):
-    checked(device, declare(Recipe(backward, batch=1, depth=(64, 64), scale=1 / 8), DataType.HALF), 2e-3, skew)
+def test_misaligned_buffers(any_device, backward, skew):
+    checked(any_device, declare(Recipe(backward, batch=1, depth=(64, 64), scale=1 / 8), DataType.HALF), 2e-3, skew)
 
 
-def test_ragged_offsets_with_a_multiplier(device):
+def test_ragged_offsets_with_a_multiplier(any_device):
     declared = declare(Recipe(lengths=((37, 20), (11, 45)), ragged=True))
     for port in ("q", "k", "v", "o"):
         tensor = tensor_named(declared, port).set_ragged_offset_multiplier(32)
         declared.c.inputs[tensor.get_ragged_offset().get_uid()] //= 32
-    checked(device, declared)
+    checked(any_device, declared)
 
 
 @pytest.mark.parametrize("tokens_first", [False, True])
-def test_ragged_offsets_alone_give_the_lengths(device, tokens_first):
+def test_ragged_offsets_alone_give_the_lengths(any_device, tokens_first):
     declared = declare(Recipe(heads=(4, 2, 2), lengths=((37, 20), (11, 45)), ragged=True, right=0, bottom_right=True))
     node = declared.c.graph._program.model.nodes[-1]
     del node.inputs["seq_len_q"], node.inputs["seq_len_kv"]
     for tensor in (*node.inputs.values(), *node.outputs.values()) if tokens_first else ():
         tensor.dims, tensor.strides = (tuple(x[axis] for axis in (0, 2, 1, 3)) for x in (tensor.dims, tensor.strides))
-    checked(device, declared)
+    checked(any_device, declared)
 
 
-def test_lengths_and_pages_out_of_range_stay_inside_the_buffers(device):
+def test_lengths_and_pages_out_of_range_stay_inside_the_buffers(any_device):
     declared = declare(Recipe(lengths=((37, 0), (45, 45)), page=16, row_outputs=()))
     inputs = declared.c.inputs
     inputs[tensor_named(declared, "seq_len_q").get_uid()][:, 0, 0, 0] = 10**9, -3
     inputs[tensor_named(declared, "page_table_k").get_uid()][1] = 10**9
     inputs[tensor_named(declared, "page_table_v").get_uid()][1] = -(10**9)
-    checked(device, declared)
+    checked(any_device, declared)
+
+
+@pytest.mark.parametrize("paged", [False, True])
+def test_an_offset_past_32_bits_reads_as_a_compact_copy(any_device, paged):
+    c, dims, far = Builder(DataType.HALF, "packed"), (3, 1, 4, 8), (2**30 + 64, 32, 8, 1)
+    x, pages = c.input(dims, strides=far), [2, 0, 1] if paged else [0, 1, 2]
+    table = c.input((3, 1, 1, 1), DataType.INT32, np.reshape(pages, (3, 1, 1, 1)))
+    tables = {f"paged_attention_{name}_table": table for name in "kv" if paged}
+    o, _ = c.graph.sdpa(x, x, x, generate_stats=False, attn_scale=8**-0.5, **tables)
+    c.output(o, dims, strides=far)
+    compact, numbers = (
+        torch.from_numpy(c.inputs[uid]).to("cpu" if any_device.ordinal < 0 else "cuda") for uid in (1, 2)
+    )
+    # Memory that is never touched costs nothing.
+    given, got = (compact.new_empty(2**31 + 256).as_strided(dims, far) for _ in range(2))
+    buffers = {1: given.copy_(compact), 3: got.fill_(np.nan)} | ({2: numbers} if paged else {})
+    build_for(c.lowered(), any_device).run(buffers, None, any_device, 0)
+    want = torch.nn.functional.scaled_dot_product_attention(compact.double(), *[compact[pages].double()] * 2)
+    torch.testing.assert_close(got.double(), want, atol=2e-3, rtol=2e-3)

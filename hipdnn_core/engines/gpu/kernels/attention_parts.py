@@ -40,8 +40,6 @@ class Rows(NamedTuple):
     """A descriptor for each part."""
     STEP: Any = 1
     """The places that make one step along a descriptor's first axis."""
-    HELD: Any = False
-    """Keeps a block in registers. Hopper reads an operand that is only loaded from shared memory, at each product."""
     table: Any = None
     PAGE: Any = None
     pages: Any = None
@@ -230,13 +228,6 @@ def read(x, place, head, row, ok):
 
 
 @triton.jit
-def _held(tile):
-    """Triton leaves an operand in registers only if a product made it, so this multiplies by the identity."""
-    index = tl.arange(0, tile.shape[1])
-    return tl.dot(tile, (index[:, None] == index[None, :]).to(tile.dtype)).to(tile.dtype)
-
-
-@triton.jit
 def fetch(x, place, head, start, length, COUNT: tl.constexpr):
     """COUNT rows from `start` on, of a sequence of this length. The copy engine knows only where the tensor ends."""
     row = start + tl.arange(0, COUNT)[:, None]
@@ -258,8 +249,6 @@ def fetch(x, place, head, start, length, COUNT: tl.constexpr):
             at = (place // x.STEP).to(tl.int32), head // x.GROUP, start, x.PARTS[part][0]
             tile = x.copies[part].load(at).reshape(COUNT, x.PARTS[part][1])
             tiles += (tile if x.TYPE is None else tile.to(x.TYPE),)
-    if x.HELD:
-        tiles = [_held(tile) for tile in tiles]
     return tiles
 
 

@@ -59,7 +59,7 @@ class Forward(Step):
         }
         owners, blocks = sizes.batch * sizes.heads // pack, cdiv(sizes.queries * pack, tiles.m) * tiles.splits
         arguments = {
-            "q": self.q.reader(tiles.m * (resident and pack == 1), held=tiles.has("held")),
+            "q": self.q.reader(tiles.m * (resident and pack == 1)),
             "k": self.k.reader(tiles.n * streamed),
             "v": self.v.reader(tiles.n * streamed),
             "together": size(together(scores, owners, blocks, sizes.keys * pack / self.group)),

@@ -61,10 +61,10 @@ class Backward:
             gains = list(filter(None, (scale, factor(*(f"descale_{other}" for other in others.split())))))
             self.outputs[port] = Output(operands, port, times(*gains) if gains else None, factor(f"scale_{port}"))
 
-    def reader(self, port: str, copied_rows: int = 0, held: bool = False) -> Record:
+    def reader(self, port: str, copied_rows: int = 0) -> Record:
         """Q, K and their like have one cut of the head size, and V, O and dO another."""
         parts = self.rows["q" if port[0] in "qk" else "v"].parts
-        return self.rows[port].reader(copied_rows, parts, held) if port in self.rows else ABSENT
+        return self.rows[port].reader(copied_rows, parts) if port in self.rows else ABSENT
 
     def writer(self, port: str) -> Record:
         return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].parts)
@@ -90,7 +90,7 @@ class QueriesGradient(_Gradient):
         owners, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, tiles.m)
         arguments = {
             **backward.arguments,
-            **{port: backward.reader(port, tiles.m * resident, tiles.has("held")) for port in ("q", "do")},
+            **{port: backward.reader(port, tiles.m * resident) for port in ("q", "do")},
             **{port: backward.reader(port, tiles.n * streamed) for port in "kv"},
             "o": backward.reader("o"),
             "stats": rows["stats"].reader(parts=((0, 1),)),
@@ -122,7 +122,7 @@ class KeysGradient(_Gradient):
         arguments = {
             **backward.arguments,
             **{port: backward.reader(port, tiles.m * streamed) for port in ("q", "do")},
-            **{port: backward.reader(port, tiles.n * resident, tiles.has("held")) for port in "kv"},
+            **{port: backward.reader(port, tiles.n * resident) for port in "kv"},
             **{f"other_{port}": backward.reader(f"{port}_t", tiles.m * streamed) for port in ("q", "do")},
             **{port: backward.writer(port) if port in self.ports else ABSENT for port in ("dk", "dv")},
             "together": size(together(self.scores, owners, blocks, sizes.queries * group)),

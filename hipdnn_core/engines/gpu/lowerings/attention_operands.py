@@ -84,16 +84,13 @@ class Rows:
         is_plain = view.dtype == self.dtype or self.converts
         return view if is_plain and not self.table and view.fits_descriptor(3) else None
 
-    def reader(self, copied_rows: int = 0, parts: Parts | None = None, held: bool = False) -> Record:
+    def reader(self, copied_rows: int = 0, parts: Parts | None = None) -> Record:
         """With `copied_rows`, the copy engine fetches blocks of that many rows."""
         value, parts = load(self.view), parts or self.parts
         access = _space(self.view).reader(
             value if self.converts else value.to(self.dtype or value.dtype), self.converts
         )
-        fields = self.fields(parts) | {
-            "access": access,
-            "HELD": held and self.dtype in (DataType.HALF, DataType.BFLOAT16),
-        }
+        fields = self.fields(parts) | {"access": access}
         if self.converts and self.dtype != self.view.dtype:
             fields["TYPE"] = self.dtype
         if self.table:

@@ -1,7 +1,7 @@
 """Tile choice for attention: `m` counts queries and `n` keys.
 
-The variants: `copy` uses the copy engine, `held` keeps in registers what a program multiplies at each step, `pack` puts
-the heads that share K and V into one tile, and `early` starts dP's product before the softmax.
+The variants: `copy` uses the copy engine, `pack` puts the heads that share K and V into one tile, and `early` starts
+dP's product before the softmax.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from .attention_scores import Scores
 
 _CACHED_BYTES = 24 << 20
 """Of operands that programs which run together may share, so that they stay in the last-level cache."""
-_ROUNDS = 8
+_ROUNDS = 4
 _FEW_KEYS = 128
 
 Table = dict[str, dict[int, list[Tiles]]]
@@ -27,7 +27,7 @@ def _tiles(m: int, n: int, warps: int, stages: int = 1, variant: str = "", regis
 
 _FORWARD: Table = {
     "hopper": {
-        64: [_tiles(64, 128, 4, 2, "copy"), _tiles(128, 64, 8, 3), _tiles(64, 64, 4, 3, "copy")],
+        64: [_tiles(64, 64, 4, 3), _tiles(64, 128, 4, 2, "copy"), _tiles(128, 64, 8, 3)],
         96: [_tiles(128, 64, 4, 3, "copy"), _tiles(64, 64, 4, 2, "copy")],
         128: [_tiles(128, 64, 4, 2, "copy"), _tiles(64, 64, 4, 3, "copy"), _tiles(128, 128, 8, 3, "copy")],
         256: [_tiles(64, 64, 4, 3, "copy"), _tiles(128, 64, 8, 2, "copy")],
@@ -39,7 +39,7 @@ _FORWARD: Table = {
 }
 _QUERIES_GRADIENT: Table = {
     "hopper": {
-        64: [_tiles(64, 64, 4, 3, "copy"), _tiles(128, 64, 8, 3, "copy")],
+        96: [_tiles(64, 64, 4, 3, "copy"), _tiles(128, 64, 8, 3, "copy")],
         128: [_tiles(128, 64, 8, 3, "copy"), _tiles(64, 64, 4, 2, "copy")],
         256: [_tiles(64, 32, 4, 3, "copy")],
     },
@@ -51,6 +51,7 @@ _QUERIES_GRADIENT: Table = {
 _KEYS_GRADIENT: Table = {
     "hopper": {
         64: [_tiles(64, 64, 4, 3, "copy", 168), _tiles(128, 64, 4, 2, "copy+early")],
+        96: [_tiles(64, 64, 4, 3, "copy+early"), _tiles(64, 64, 4, 2, "copy+early")],
         128: [_tiles(64, 64, 4, 2, "copy+early"), _tiles(64, 128, 8, 3, "copy+early")],
         256: [_tiles(32, 64, 4, 3, "copy")],
     },
@@ -62,7 +63,7 @@ _KEYS_GRADIENT: Table = {
 
 
 def _listed(table: Table, scores: Scores) -> list[Tiles]:
-    """FLOAT, which has no matrix units, and the largest heads get the smallest tiles."""
+    """FLOAT and the largest heads get the smallest tiles."""
     target, depth = scores.planner.target, max(scores.size.depth, scores.size.depth_v)
     # RDNA 3 holds each operand of its matrix units twice.
     by_depth = table["gfx11" if target.arch.startswith("gfx11") else target.family]
@@ -92,14 +93,14 @@ def forward_tiles(scores: Scores, group: int) -> list[Tiles]:
         stages = (4, 3) if target.family == "hopper" else (1, 2)
         listed = [replace(listed[0], m=16 if rows <= 16 else 32, n=n, warps=4, stages=s, variant="") for s in stages]
     elif size.keys <= _FEW_KEYS and target.family == "hopper" and listed[0].m >= 64:
-        listed = [_tiles(64, 32, 4, 3), *listed]
+        listed = [_tiles(64, 32 if scores.dtype.bits == 8 else 16, 4, 3), *listed]
     elif not scores.is_plain:
         listed = [_within(tiles, 64, 64) for tiles in listed]
     elif rows <= 64 or programs(listed[0]) < units:
         listed = sorted(listed, key=lambda tiles: tiles.m)
     choices = []
     for tiles in dict.fromkeys(listed):
-        splits = min(cdiv(units * 9 // 10, programs(tiles)), size.keys // (16 * power_of_two(tiles.m, high=64)))
+        splits = min(int(units / programs(tiles) + 0.4), size.keys // (16 * power_of_two(tiles.m, high=64)))
         variant = "+".join(filter(None, (tiles.variant, "pack" * (pack > 1))))
         choices.append(replace(tiles, splits=max(splits, 1), variant=variant))
     return choices
@@ -139,6 +140,4 @@ def copying(scores: Scores, tiles: Tiles, streamed: Iterable[Rows]) -> tuple[boo
     It knows no sequence's length, so where there are lengths, the last block must be able to move back.
     """
     can = tiles.has("copy") and scores.planner.target.has_copy_engine and all(rows.copyable for rows in streamed)
-    return can and not scores.has_lengths and not tiles.has("lean"), can and (
-        not scores.has_lengths or scores.may_retreat
-    )
+    return can and not scores.has_lengths, can and (not scores.has_lengths or scores.may_retreat)

@@ -65,7 +65,7 @@ def test_random_options_agree_with_the_reference(seed, device):
 @pytest.mark.parametrize("band", [{}, {"left": 40, "right": 2, "bottom_right": True}], ids=["full", "band"])
 def test_the_copy_engine_reads_no_padding(device, backward, ragged, band):
     recipe = Recipe(backward, 2, (2, 1, 1), 150, 140, (48, 16), lengths=((150, 9), (11, 133)), ragged=ragged, **band)
-    check(declare(recipe).c, tiled_as(device, "sm_90"), variant="copy+held")
+    check(declare(recipe).c, tiled_as(device, "sm_90"), variant="copy")
 
 
 def test_more_splits_than_blocks_of_keys(device):
@@ -82,6 +82,20 @@ def test_pointwise_ops_on_o_need_no_launch(device):
     c.output(c.graph.mul(o, c.graph.sigmoid(gate)), (1, 2, 40, 16))
     check(c, device)
     assert len(sources(c.lowered())) == 1
+
+
+def test_forward_and_backward_in_one_graph_with_a_learned_score_mod(device):
+    c, dims = Builder(DataType.FLOAT, "packed"), (2, 2, 40, 16)
+    (q, k, v, do), gain = (c.input(dims) for _ in range(4)), c.graph.sigmoid(c.input((1, 2, 1, 40)))
+    q = c.graph.tanh(q)
+
+    def gained(graph, x):
+        return graph.mul(x, gain)
+
+    o, stats = c.graph.sdpa(q, k, v, generate_stats=True, score_mod=gained)
+    for gradient in c.graph.sdpa_backward(q, k, v, o, do, stats, score_mod=gained, score_mod_bprop=gained):
+        c.output(c.graph.relu(gradient), dims)
+    check(c, device)
 
 
 @pytest.mark.parametrize("backward", [False, True])
