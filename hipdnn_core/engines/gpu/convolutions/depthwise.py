@@ -67,12 +67,14 @@ class Depthwise(Convolve):
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         window, (arguments, strips) = self.window, _layout(self.window, tiles)
         steps = window.longest_sum // arguments["SHARED"]
+        unrolls = window.longest_sum <= 9 and not window.is_phased
         arguments |= {
             "x": window.space(self.x_dims).reader(self.x),
             "w": Space(self.other_dims, *self.tap_groups, [2], [0, 1], static=True, uniform=4).reader(self.other),
             "y": self.space.writer(self.outlet),
             "TOTAL": self.arithmetic.total,
-            "UNROLL": steps if window.longest_sum <= 9 and not window.is_phased else 1,
+            "steps": steps if unrolls else size(steps),  # LLVM would unroll a known count until the registers spill
+            "UNROLL": steps if unrolls else 1,
         }
         programs = cdiv(strips, tiles.m) * window.phases * cdiv(window.groups * window.columns, tiles.n)
         yield Launch("depthwise.depthwise", programs, tiles, arguments)

@@ -51,6 +51,7 @@ def depthwise(
     Y: tl.constexpr,
     axes,
     strips,
+    steps,
     GROUPS: tl.constexpr,
     DEPTH: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -75,7 +76,7 @@ def depthwise(
     place = strip[0], strip[1] * STRIP, strip[2]
     origin = origin_of(place, phase, axes)
     totals = (tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL),) * STRIP
-    for step in tl.range(0, tap_count(phase) // SHARED * DEPTH, loop_unroll_factor=UNROLL):
+    for step in tl.range(0, tl.minimum(tap_count(phase) // SHARED * DEPTH, steps), loop_unroll_factor=UNROLL):
         tap, reach = _first_tap(step // DEPTH, phase, axes, FLIPPED, SHARED)
         channel = n // COLUMNS * DEPTH + step % DEPTH
         column = _read_column(
