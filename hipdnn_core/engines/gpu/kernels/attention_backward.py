@@ -160,6 +160,8 @@ def keys_gradient(
     other_do,
     dk,
     dv,
+    partial,
+    splits,
     together,
     heads,
     GROUP: tl.constexpr,
@@ -172,11 +174,11 @@ def keys_gradient(
     """dK, dV or both, for BN keys of one of their `heads`, summed over GROUP heads of Q.
 
     Its blocks of scores have the keys down the rows. K and V may differ in their heads; then only one gradient is asked
-    for, and the other operand changes in the loop.
+    for, and the other operand changes in the loop. With `partial`, the sum is split, and `merge_keys` finishes it.
     """
     program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
-    owner, block = parts.deal(program, tl.cdiv(scores.keys, BN), scores.batch * heads, together)
-    sequence, first_head, n0 = parts.sequence_of(scores, owner // heads), owner % heads * GROUP, block * BN
+    owner, turn = parts.deal(program, tl.cdiv(scores.keys, BN) * splits, scores.batch * heads, together)
+    sequence, first_head, n0 = parts.sequence_of(scores, owner // heads), owner % heads * GROUP, turn // splits * BN
     batch, column = sequence.batch, n0 + tl.arange(0, BN)[:, None]
     column_ok = column < sequence.keys
 
@@ -189,7 +191,7 @@ def keys_gradient(
     low, high = parts.query_span(scores, sequence, n0, n0 + BN, BM)
     # From the last queries down, so that programs which start together read the same ones together.
     blocks = tl.cdiv(high - low, BM)
-    for step in range(blocks * tl.minimum(GROUP, scores.heads)):
+    for step in range(turn % splits, blocks * tl.minimum(GROUP, scores.heads), splits):
         head, m0 = first_head + step % GROUP, tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
@@ -219,8 +221,36 @@ def keys_gradient(
             ds = _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, True)
             rows = queries if other_q.ACCESS is None else parts.fetch(other_q, batch, head, start, sequence.queries, BM)
             k_totals = parts.add_weighted(k_totals, parts.narrowed(chain, ds), rows, scores.PRECISION)
-    parts.write(dk, k_totals, batch, first_head, column, sequence.keys, scores.keys)
-    parts.write(dv, v_totals, batch, first_head, column, sequence.keys, scores.keys)
+    if partial is None:
+        parts.write(dk, k_totals, batch, first_head, column, sequence.keys, scores.keys)
+        parts.write(dv, v_totals, batch, first_head, column, sequence.keys, scores.keys)
+    else:
+        slot = (owner.to(tl.int64) * scores.keys + column) * splits + turn % splits
+        _leave(dk, partial[0], slot, k_totals, column < scores.keys)
+        _leave(dv, partial[1], slot, v_totals, column < scores.keys)
+
+
+@triton.jit
+def _leave(x, partial, slot, totals, ok):
+    if x.ACCESS is not None:
+        for part in tl.static_range(len(totals)):
+            tl.store(
+                partial + slot * x.DEPTH + parts.depths(x, part), totals[part], ok & (parts.depths(x, part) < x.DEPTH)
+            )
+
+
+@triton.jit
+def merge_keys(scores, x, partial, splits, heads, BN: tl.constexpr):
+    """Adds up the splits of dK or dV."""
+    owner, block = parts.deal(tl.program_id(0), tl.cdiv(scores.keys, BN), scores.batch * heads, 1)
+    sequence, column = parts.sequence_of(scores, owner // heads), block * BN + tl.arange(0, BN)[:, None]
+    first, totals = partial + (owner.to(tl.int64) * scores.keys + column) * splits * x.DEPTH, ()
+    for part in tl.static_range(len(x.PARTS)):
+        depth, total = parts.depths(x, part), tl.zeros((BN, x.PARTS[part][1]), tl.float32)
+        for split in range(splits):
+            total += tl.load(first + split * x.DEPTH + depth, (column < scores.keys) & (depth < x.DEPTH), 0.0)
+        totals += (total,)
+    parts.write(x, totals, sequence.batch, owner % heads * x.GROUP, column, sequence.keys, scores.keys)
 
 
 @triton.jit

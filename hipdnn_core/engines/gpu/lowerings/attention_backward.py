@@ -107,24 +107,31 @@ class QueriesGradient(_Gradient):
 
 
 class KeysGradient(_Gradient):
+    tunable = "m n warps stages splits variant"
+
     def __init__(self, backward: Backward, ports: Sequence[str]) -> None:
         super().__init__(backward)
         self.ports, self.owner = ports, backward.rows[ports[0][1]]
 
     def choices(self) -> Sequence[Tiles]:
-        return keys_gradient_tiles(self.scores)
+        return keys_gradient_tiles(self.scores, self.owner.group)
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         backward, sizes, group = self.backward, self.scores.size, self.owner.group
         resident, streamed = backward.copying(tiles, "q", "do", "q_t", "do_t")
         heads = self.owner.view.dims[1]
-        owners, blocks = sizes.batch * heads, cdiv(sizes.keys, tiles.n)
+        owners, blocks = sizes.batch * heads, cdiv(sizes.keys, tiles.n) * tiles.splits
+        writers = {port: backward.writer(port) for port in self.ports}
+        depths = {"dk": sizes.depth, "dv": sizes.depth_v}
+        partial = {port: temporary((owners, sizes.keys, tiles.splits, depths[port]), FLOAT) for port in self.ports}
         arguments = {
             **backward.arguments,
             **{port: backward.reader(port, tiles.m * streamed) for port in ("q", "do")},
             **{port: backward.reader(port, tiles.n * resident) for port in "kv"},
             **{f"other_{port}": backward.reader(f"{port}_t", tiles.m * streamed) for port in ("q", "do")},
-            **{port: backward.writer(port) if port in self.ports else ABSENT for port in ("dk", "dv")},
+            **{port: writers.get(port, ABSENT) for port in depths},
+            "partial": tuple(partial.get(port, 0) for port in depths) if tiles.splits > 1 else None,
+            "splits": size(tiles.splits) if tiles.splits > 1 else 1,
             "together": size(together(self.scores, owners, blocks, sizes.queries * group)),
             "heads": size(heads),
             "GROUP": group,
@@ -135,6 +142,10 @@ class KeysGradient(_Gradient):
             "DIES": self.scores.planner.target.dies,
         }
         yield Launch("attention_backward.keys_gradient", owners * blocks, tiles, arguments, forward_only=True)
+        for port in self.ports if tiles.splits > 1 else ():
+            merged = {name: arguments[name] for name in ("scores", "splits", "heads")}
+            merged |= {"x": writers[port], "partial": partial[port], "BN": 8}
+            yield Launch("attention_backward.merge_keys", owners * cdiv(sizes.keys, 8), Tiles(), merged, True)
 
 
 class _Summed(_Gradient):

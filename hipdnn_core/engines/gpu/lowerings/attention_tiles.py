@@ -111,9 +111,15 @@ def queries_gradient_tiles(scores: Scores) -> list[Tiles]:
     return listed if scores.is_plain else [_within(listed[0], 64, 32)]
 
 
-def keys_gradient_tiles(scores: Scores) -> list[Tiles]:
-    listed = _listed(_KEYS_GRADIENT, scores)
-    return listed if scores.is_plain else [_within(listed[0], 32, 64)]
+def keys_gradient_tiles(scores: Scores, group: int) -> list[Tiles]:
+    """Each program sums over `group` heads. With fewer programs than compute units, that sum is split."""
+    size, units, listed = scores.size, scores.planner.target.compute_units, _listed(_KEYS_GRADIENT, scores)
+    choices = []
+    for tiles in listed if scores.is_plain else [_within(listed[0], 32, 64)]:
+        programs = max(size.batch * size.heads // group * cdiv(size.keys, tiles.n), 1)
+        splits = min(2 * units // programs, group * size.queries // (16 * tiles.m))
+        choices.append(replace(tiles, splits=max(splits, 1)))
+    return choices
 
 
 def bias_gradient_tiles(scores: Scores) -> Tiles:

@@ -75,6 +75,22 @@ def test_more_splits_than_blocks_of_keys(device):
     check(declare(recipe, DataType.FP8_E4M3).c, device, splits=35)
 
 
+def test_a_split_sum_of_key_gradients_has_the_scales_and_amax_of_the_whole(device):
+    recipe = Recipe(True, 2, (2, 1, 1), depth=(40, 16), lengths=((37, 20), (11, 45)), ragged=True, scaling="tensor")
+    check(declare(recipe, DataType.FP8_E4M3).c, device, splits=3)
+
+
+def test_overridden_shapes_serve_another_batch_and_length(device):
+    first, other = (
+        declare(Recipe(batch=b, queries=n, keys=2 * n, right=0, score_mod=True)).c for b, n in ((3, 90), (2, 21))
+    )
+    graph, tensors = first.lowered(), other.lowered().tensors
+    graph.override_shapes = True
+    uids = [uid for uid in (*other.inputs, *other.precisions) if tensors[uid].volume > 1]
+    plan = build_for(graph, device).with_shapes(uids, *zip(*((tensors[u].dims, tensors[u].strides) for u in uids)))
+    other.check(run_plan(plan, other.inputs), run_plan(build_reference(other.lowered()), other.inputs))
+
+
 def test_pointwise_ops_on_o_need_no_launch(device):
     c = Builder(DataType.HALF, "packed")
     q, k, v, gate = (c.input((1, 2, 40, 16)) for _ in range(4))
