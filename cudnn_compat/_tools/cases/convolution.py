@@ -35,6 +35,8 @@ class Problem:
 
     def options(self, c: Builder) -> dict[str, Any]:
         exact = {"compute_data_type": c.type(DataType.INT32)} if c.dtype.is_integer else {}
+        if self.mode == "CROSS_CORRELATION":  # the default, which NVIDIA's 1.23 has no name for
+            return {**self.window, **exact}
         return {**self.window, **exact, "convolution_mode": getattr(c.cudnn.convolution_mode, self.mode)}
 
 

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         for name in args.on or _available(machine):
             place, heading, setup = _describe(name, machine)
             columns[place] = record.columns.setdefault(heading, Column(setup))
-    tasks = [trial for place in columns for trial in trials.select(args, place)]
+    tasks = [trial for place in columns for trial in _select(args, place)]
     with ExitStack() as stack:
         # Opened first, so that a bad path does not cost the run; emptied last, so that it may be a loaded record.
         files = {
@@ -64,6 +64,11 @@ def run(args: argparse.Namespace) -> int:
     if not files:
         sys.stdout.write(views.to_text(record))
     return int(any(trial.place != _CUDNN and not outcome.status.is_good for trial, outcome in outcomes.items()))
+
+
+def _select(args: argparse.Namespace, place: str) -> list[trials.Trial]:
+    layouts = args.layout or (nvidia.LAYOUTS if place == _CUDNN else None)
+    return trials.select(argparse.Namespace(**{**vars(args), "layout": layouts}), place)
 
 
 def _attempt(trial: trials.Trial) -> trials.Outcome:
@@ -95,7 +100,7 @@ def _describe(name: str, machine: dict[str, Any]) -> tuple[str, str, str]:
         if not _has_cudnn(machine):
             raise GraphError(ErrorCode.INVALID_VALUE, "the place cudnn needs an NVIDIA GPU and nvidia-cudnn-frontend")
         card = machine["gpus"][find_device("gpu").ordinal]["name"]
-        return name, "NVIDIA cuDNN", f"{card}; {versions('nvidia')}. {nvidia.TOLERANCE_NOTE}"
+        return name, "NVIDIA cuDNN", f"{card}; {versions('nvidia')}. {nvidia.NOTE}"
     if name.startswith(("gfx", "sm_")):
         arch = find_target(name).arch
         return trials.COMPILE_ONLY + arch, arch, f"no device; {versions('triton')}"

@@ -11,7 +11,12 @@ from hipdnn_core.testing import build_reference, run_guarded, run_plan
 from ..cases import CASES
 from ..trials import Outcome, Status, Trial
 
-TOLERANCE_NOTE = "FLOAT is held to HALF's tolerance, because cuDNN may use TF32"
+LAYOUTS = ("packed", "permuted")
+"""cuDNN accepts the odd strides of `padded` in places where it does not support them, and then faults."""
+NOTE = (
+    "FLOAT is held to HALF's tolerance, because cuDNN may use TF32. The rest of the check is ours, with NaN in all "
+    "padding, zeros expected in padded rows and our random bits, so `wrong` may only mean that cuDNN promises otherwise"
+)
 
 
 def attempt_on_cudnn(trial: Trial) -> Outcome:
@@ -50,4 +55,4 @@ def _handle(cudnn: Any) -> int:
 
 def _refusal(error: Exception) -> Outcome:
     """The rest of cuDNN's message describes the whole graph, or quotes its source."""
-    return Outcome(Status.REFUSED, re.split(r"\n| for: | because \(|\{", str(error).strip())[0])
+    return Outcome(Status.REFUSED, re.split(r"\n| for: | because \(|\{|(?<=configs) for|rows: ", str(error).strip())[0])
