@@ -196,15 +196,15 @@ class Window:
     def _pixel_groups(self, rank: int) -> list[list[int]]:
         return [[], [], [], pixel_axes(rank)] if self.flattened else [*spatial_groups(rank), [0]]
 
-    def box_of(self, pixels: int, width: int = 0) -> Box:
+    def box_of(self, pixels: int) -> Box:
         """A box of that many pixels, a power of two: as large in the image as divides it, and the rest along the batch.
 
-        The batch has no say, so a new one costs no compile. A box cannot span a stride. `width` limits that side.
+        The batch has no say, so a new one costs no compile. A box cannot span a stride.
         """
         sides = []
-        for axis, limit in zip(reversed(self.axes), (width or pixels, pixels, pixels)):
+        for axis in reversed(self.axes):
             side = 1
-            while axis.is_dense and 2 * side <= min(limit, pixels) and -axis.places % (2 * side) <= axis.places // 32:
+            while axis.is_dense and 2 * side <= pixels and -axis.places % (2 * side) <= axis.places // 32:
                 side *= 2
             sides.append(side)
             pixels //= side

@@ -15,7 +15,7 @@ from ..memory import View
 from ..products import Arithmetic, Product, partial_sums, plain_writer, sum_parts
 from ..steps import Step
 from ..windows import Window, described, is_planar, pixel_axes, spatial_groups
-from .tiles import convolve_tiles, filter_gradient_tiles, strip_of
+from .tiles import convolve_tiles, filter_gradient_tiles
 
 _NO_DESCRIPTORS = "the variant `copy` needs a copy engine, and operands in memory, channels last and 16-byte aligned"
 
@@ -102,23 +102,20 @@ class Convolve(Convolution):
         return (x, w, bool(by_column)) if x and w else None
 
     def _copied(self, tiles: Tiles) -> Launch:
-        window, strip, across = self.window, strip_of(tiles), self.window.axes[-1]
+        window = self.window
         if not (descriptors := self._descriptors()):
             raise unsupported(_NO_DESCRIPTORS)
         if window.is_phased:
             raise unsupported("the variant `copy` cannot take the data gradient of a strided convolution")
         if window.groups > 1 and window.depth % tiles.k:
             raise unsupported(f"the variant `copy` needs a tile depth that divides a group's {window.depth} channels")
-        if strip > 1 and not (across.is_dense and across.dilation == 1):
-            raise unsupported("the variant `copy` takes strips only at a stride and a dilation of 1 along the last dim")
-        (x, w, by_column), box = descriptors, window.box_of(tiles.m, width=int(strip > 1))
-        span = box._replace(width=box.width * strip)
+        (x, w, by_column), box = descriptors, window.box_of(tiles.m)
         (value, view), *others = self.outlet.stores
         is_whole = window.columns % (tiles.n if window.groups > 1 else view.vector) == 0
         out = window.described(view, view.dims) if tiles.has("store") and is_whole and not others else None
-        count = window.box_count(span) * window.groups * cdiv(window.columns, tiles.n)
+        count = window.box_count(box) * window.groups * cdiv(window.columns, tiles.n)
         arguments = {
-            **window.arguments(span),
+            **window.arguments(box),
             **self._arithmetic(tiles),
             "x": box.of(x, tiles.k),
             "w": Described(w, (1, 1, tiles.n, tiles.k) if by_column else (1, 1, tiles.k, tiles.n)),
@@ -126,17 +123,11 @@ class Convolve(Convolution):
             "out": out and box.of(out, tiles.n, native=False),
             "tiles": size(count),
             "BOX": tuple(box),
-            "STRIP": strip,
-            "SHARED": across.taps if strip > 1 else 1,
             "BN": tiles.n,
             "BK": tiles.k,
             "BY_COLUMN": by_column,
-            "FLATTEN": tiles.has("flat"),
         }
-        resident = self.target.compute_units * (2 if tiles.has("pairs") else 1)
-        return Launch(
-            "convolution.copied_convolve", min(count, resident) if tiles.has("flat") else count, tiles, arguments
-        )
+        return Launch("convolution.copied_convolve", min(count, self.target.compute_units), tiles, arguments)
 
 
 class FilterGradient(Convolution):

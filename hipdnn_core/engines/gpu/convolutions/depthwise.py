@@ -10,10 +10,14 @@ from ..access import Space
 from ..launch import Fused, Launch, Tiles, cdiv, power_of_two, size
 from ..windows import Box, Window, is_planar
 from .dense import Convolve, FilterGradient
-from .tiles import strip_of
 
 _MOST_SHARED_TAPS = 11
 _PROGRAMS_PER_UNIT = 8
+
+
+def _strip_of(tiles: Tiles) -> int:
+    """The number in the variant's word `strip4` or its like."""
+    return next((int(word[5:]) for word in tiles.variant.split("+") if word[:5] == "strip" and word[5:].isdecimal()), 1)
 
 
 def _takes_strips(window: Window) -> bool:
@@ -21,14 +25,14 @@ def _takes_strips(window: Window) -> bool:
     return height.phases == height.dilation == 1 and height.stride <= 2 and 1 < height.taps <= _MOST_SHARED_TAPS
 
 
-def _choices(window: Window, planar: bool, target: Target) -> list[Tiles]:
-    """A thread has a few neighbouring channels, or in a planar image a few planes, of one strip."""
+def _choices(window: Window, planar: bool, shares: Sequence[int], target: Target) -> list[Tiles]:
+    """A thread has one strip in as many channels as a share says, or in more if a strip is one pixel."""
     height, channels = window.axes[1], window.groups * window.columns
     lengths = range(1, 8 // height.stride + 1) if _takes_strips(window) else [1]
     strip = min(lengths, key=lambda length: cdiv(height.targets, length) * (length + height.taps))
     variant = "+".join(["swap"] * planar + [f"strip{strip}"] * (strip > 1))
     choices = []
-    for each in (4, 2) if strip > 1 else (16, 8):
+    for each in shares if strip > 1 else (8, 16):
         n = power_of_two(channels, high=each if planar else 64)
         while n > 16 and -channels % n > channels // 8:
             n //= 2
@@ -38,7 +42,7 @@ def _choices(window: Window, planar: bool, target: Target) -> list[Tiles]:
 
 def _layout(window: Window, tiles: Tiles) -> tuple[dict[str, Any], int]:
     """The arguments that both kernels take, and the count of strips in one phase."""
-    strip, height = strip_of(tiles), window.axes[1]
+    strip, height = _strip_of(tiles), window.axes[1]
     if strip > 1 and not _takes_strips(window):
         raise unsupported(
             f"strips need a stride of at most 2, no dilation and 2 to {_MOST_SHARED_TAPS} taps along the height"
@@ -62,7 +66,8 @@ class Depthwise(Convolve):
     uses_matrix_units = False
 
     def choices(self) -> Sequence[Tiles]:
-        return _choices(self.window, is_planar(self.x, self.x_dims), self.target)
+        planar = is_planar(self.x, self.x_dims)
+        return _choices(self.window, planar, (2, 4) if planar else (4, 2), self.target)
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         window, (arguments, strips) = self.window, _layout(self.window, tiles)
@@ -85,16 +90,16 @@ class DepthwiseFilterGradient(FilterGradient):
     uses_matrix_units = False
 
     def choices(self) -> Sequence[Tiles]:
-        choices = []
-        for tiles in _choices(self.window, is_planar(self.other, self.other_dims), self.target):
+        planar, choices = is_planar(self.other, self.other_dims), []
+        for tiles in _choices(self.window, planar, (4, 2) if planar else (8, 4), self.target):
             wanted = _PROGRAMS_PER_UNIT * self.target.compute_units // self._count(tiles)
-            room = self.window.places // (4 * tiles.m * strip_of(tiles))
+            room = self.window.places // (4 * tiles.m * _strip_of(tiles))
             choices.append(replace(tiles, splits=max(min(wanted, room), 1)))
         return choices
 
     def _count(self, tiles: Tiles) -> int:
         window = self.window
-        shared = window.axes[1].taps if strip_of(tiles) > 1 else 1
+        shared = window.axes[1].taps if _strip_of(tiles) > 1 else 1
         return cdiv(window.groups * window.columns, tiles.n) * window.longest_sum // shared
 
     def _launch(self, tiles: Tiles, writer: Fused) -> Launch:

@@ -19,11 +19,6 @@ _FULL_ENOUGH = 0.85
 _FEWEST_STEPS = 4
 
 
-def strip_of(tiles: Tiles) -> int:
-    """The number in the variant's word `strip4` or its like."""
-    return next((int(word[5:]) for word in tiles.variant.split("+") if word[:5] == "strip" and word[5:].isdecimal()), 1)
-
-
 def _side(count: int, low: int, high: int = 128) -> int:
     """A small side wastes less of a tile, but loads more for each product."""
     sides = [side for side in (128, 64, 32, 16) if low <= side <= high]
@@ -63,15 +58,16 @@ def convolve_tiles(
 
 
 def _copied(window: Window, n: int, k: int, waves: float, arithmetic: Arithmetic) -> list[Tiles]:
-    """One program on each multiprocessor, whose loads run ahead into its next tile."""
     if n == 64:
-        return [Tiles(256, 64, k, 8 if arithmetic.is_fp8 else 4, 4, variant="copy+swap+flat+store")]
+        return [Tiles(256, 64, k, 8 if arithmetic.is_fp8 else 4, 4, variant="copy+swap+store")]
     # A box of one pixel is a plain matrix. Any other must be the second operand, or it would pass through registers.
     is_matrix = window.box_of(128).images == 128
-    square = Tiles(128, 128, k, 8, 5, variant="copy+flat" if is_matrix else "copy+swap+flat")
+    square = (
+        Tiles(128, 128, k, 8, 6, variant="copy") if is_matrix else Tiles(128, 128, k, 8, 5, variant="copy+swap+store")
+    )
     if arithmetic.is_fp8:  # its sum is kept twice
         return [square]
-    doubled = replace(square, n=256, stages=4) if is_matrix else replace(square, m=256, stages=4)
+    doubled = replace(square, n=256, stages=4) if is_matrix else replace(square, m=256, stages=4, variant="copy+swap")
     if not _is_full(window.columns, doubled.n):
         return [square]
     return [doubled, square] if 1 < waves <= 2 else [square, doubled]
@@ -98,8 +94,8 @@ def filter_gradient_tiles(
     if can_copy and arithmetic.bytes == 2 and is_dense and m >= 64 and _fills_boxes(window, k):
         count = window.groups * cdiv(window.columns, m) * window.taps
         copied = [split(Tiles(m, n, k, 4, 3, variant="copy"), count * cdiv(window.depth, n), 2)]
-        if 1 < row <= 3:  # the sums of a row of taps still fit the registers
-            shared = Tiles(m, 64, k, m // 16, 5 if m == 128 else 3, variant="copy+row")
-            copied.insert(0, split(shared, count // row * cdiv(window.depth, 64), 128 // m))
+        if 1 < row <= 3:  # the sums of a row of taps fit the registers, and make up for a small tile
+            count = window.groups * cdiv(window.columns, 64) * cdiv(window.depth, 64) * window.taps // row
+            copied.insert(int(m == n == 128), split(Tiles(64, 64, k, 4, 3, variant="copy+row"), count, 2))
         choices = [*copied, *choices] if _is_full(window.depth, 64) else [choices[0], *copied, *choices[1:]]
     return choices

@@ -100,8 +100,8 @@ def _fetch_weights(filters, tap, group, column, channel, BN: tl.constexpr, BK: t
 
 
 @triton.jit
-def _box_tile(tile, axes, ACROSS: tl.constexpr, GROUPS: tl.constexpr, BOX: tl.constexpr, STRIP: tl.constexpr):
-    image, place = box_at(tl.cast(tile, tl.int32) // (ACROSS * GROUPS), axes, (BOX[0], BOX[1], BOX[2], BOX[3] * STRIP))
+def _box_tile(tile, axes, ACROSS: tl.constexpr, GROUPS: tl.constexpr, BOX: tl.constexpr):
+    image, place = box_at(tl.cast(tile, tl.int32) // (ACROSS * GROUPS), axes, BOX)
     return tile % ACROSS, tile // ACROSS % GROUPS, image, place
 
 
@@ -119,8 +119,6 @@ def copied_convolve(
     COLUMNS: tl.constexpr,
     FLIPPED: tl.constexpr,
     BOX: tl.constexpr,
-    STRIP: tl.constexpr,
-    SHARED: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
     BY_COLUMN: tl.constexpr,
@@ -128,13 +126,11 @@ def copied_convolve(
     TOTAL: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
-    FLATTEN: tl.constexpr,
 ):
     """The copy engine fetches a box of pixels for each tap, and its zero fill is the padding.
 
-    A tile is a STRIP of boxes side by side. If they are several, each is one pixel wide and a step takes the SHARED
-    taps of a row of the filter, so that a fetched box serves all the windows that overlap there.
-    With `out`, Y only computes the result, and the copy engine stores it.
+    Each program takes many tiles, and its loads run ahead into the next. With the descriptor `out`, Y only computes
+    the result, and the copy engine stores it.
     """
     BM: tl.constexpr = BOX[0] * BOX[1] * BOX[2] * BOX[3]
     ACROSS: tl.constexpr = (COLUMNS + BN - 1) // BN
@@ -142,38 +138,28 @@ def copied_convolve(
     phase = phase_of(tl.program_id(0), axes)[1]
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
-    # Without stages of its own, the loop gives the stored tile the shared memory of the fetched ones.
-    STAGES: tl.constexpr = None if FLATTEN else 1
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), num_stages=STAGES, flatten=FLATTEN):
-        column, group, image, place = _box_tile(tile, axes, ACROSS, GROUPS, BOX, STRIP)
+    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+        column, group, image, place = _box_tile(tile, axes, ACROSS, GROUPS, BOX)
         d, h, left = origin_of(place, phase, axes)
-        totals = (tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL),) * STRIP
-        for step in range(tap_count(phase) // SHARED * STEPS):
-            first, channel = step // STEPS * SHARED, step % STEPS * BK
-            reach = tap_at(first, phase, axes, FLIPPED)[1]
-            fetched = ()
-            for shift in tl.static_range(STRIP + SHARED - 1):
-                at = [d + reach[0], h + reach[1], left + reach[2] + shift, image, group * DEPTH + channel]
-                fetched += (x.load(at).reshape(BM, BK),)
-            for shift in tl.static_range(SHARED):
-                tap = flat_tap(tap_at(first + shift, phase, axes, FLIPPED)[0], axes)
-                weights = _fetch_weights(w, tap, group, column * BN, channel, BN, BK, BY_COLUMN)
-                sums = ()
-                for box in tl.static_range(STRIP):
-                    if SWAP:
-                        sums += (multiply(weights.T, fetched[box + shift].T, totals[box], PRECISION, PROMOTE),)
-                    else:
-                        sums += (multiply(fetched[box + shift], weights, totals[box], PRECISION, PROMOTE),)
-                totals = sums
+        total = tl.zeros((BN, BM) if SWAP else (BM, BN), TOTAL)
+        for step in range(tap_count(phase) * STEPS):
+            index, channel = step // STEPS, step % STEPS * BK
+            tap, reach = tap_at(index, phase, axes, FLIPPED)
+            at = [d + reach[0], h + reach[1], left + reach[2], image, group * DEPTH + channel]
+            pixels = x.load(at).reshape(BM, BK)
+            weights = _fetch_weights(w, flat_tap(tap, axes), group, column * BN, channel, BN, BK, BY_COLUMN)
+            if SWAP:
+                total = multiply(weights.T, pixels.T, total, PRECISION, PROMOTE)
+            else:
+                total = multiply(pixels, weights, total, PRECISION, PROMOTE)
         finished += tl.num_programs(0)
-        column, group, image, place = _box_tile(finished, axes, ACROSS, GROUPS, BOX, STRIP)
+        column, group, image, place = _box_tile(finished, axes, ACROSS, GROUPS, BOX)
         d, h, left = place
         row, n = along(tl.arange(0, BM), SWAP), column * BN + along(tl.arange(0, BN), not SWAP)
         images, row = image + row % BOX[0], row // BOX[0]
-        for box in tl.static_range(STRIP):
-            target = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + box + row % BOX[3]
-            pixel, inside = pixel_of(images, target, axes)
-            value = Y(y, totals[box], 0, pixel, group * COLUMNS + n, True, inside & (images < x.shape[3]), n < COLUMNS)
-            if out is not None:
-                at = [d, h, left + box, image, group * COLUMNS + column * BN]
-                out.store(at, (value.T if SWAP else value).reshape(BOX[1], BOX[2], BOX[3], BOX[0], BN))
+        target = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + row % BOX[3]
+        pixel, inside = pixel_of(images, target, axes)
+        value = Y(y, total, 0, pixel, group * COLUMNS + n, True, inside & (images < x.shape[3]), n < COLUMNS)
+        if out is not None:
+            stored = (value.T if SWAP else value).reshape(BOX[1], BOX[2], BOX[3], BOX[0], BN)
+            out.store([d, h, left, image, group * COLUMNS + column * BN], stored)

@@ -1,6 +1,5 @@
 """Convolution and its gradients: which step runs them, and which operands are first laid out for it."""
 
-import os
 from dataclasses import replace
 
 from ....graph.layout import Shape, packed_strides
@@ -22,6 +21,7 @@ _WORTH_A_COPY = 256
 """An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
 _LEAST_WORK = 2**24
 """In products. Below it, a copy's launch costs more than slow loads."""
+_WIDEST_MERGED = 64
 _FEWEST_CHANNELS = 8
 """Fewer do not fill a wide load in any layout."""
 
@@ -61,8 +61,7 @@ def _is_depthwise(window: Window) -> bool:
 
 def _merged(window: Window) -> Window:
     """Narrow groups fill a tile better, and load whole cache lines, if several count as one."""
-    widest = int(os.environ.get("CONV_MERGE", 64))
-    most = widest // max(window.depth, window.columns)
+    most = _WIDEST_MERGED // max(window.depth, window.columns)
     count = next((count for count in range(most, 1, -1) if window.groups % count == 0), 1)
     return replace(window, groups=window.groups // count, depth=window.depth * count, columns=window.columns * count)
 

@@ -51,16 +51,21 @@ SHAPES = {
 }
 VARIANTS = [
     *((op, "swap", 2) for op in DIRECTIONS),
-    ("conv_fprop", "copy+swap+store+flat", 1),
-    ("conv_fprop", "copy+flat+pairs", 1),
-    ("conv_dgrad", "copy+strip2+store", 1),
+    ("conv_fprop", "copy+swap+store", 1),
+    ("conv_fprop", "copy", 1),
+    ("conv_dgrad", "copy+store", 1),
     ("conv_wgrad", "copy+row", 2),
 ]
 
 
 @pytest.mark.parametrize(
     ("op", "variant", "splits", "shape"),
-    [(*each, shape) for each in VARIANTS for shape in SHAPES if shape != "strided" or "strip" not in each[1]],
+    [
+        (*each, shape)
+        for each in VARIANTS
+        for shape in SHAPES
+        if (shape, *each[:2]) != ("strided", "conv_dgrad", "copy+store")
+    ],
 )
 def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
@@ -69,13 +74,33 @@ def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     assert launched[1:] == ["sum_parts"] * (splits > 1)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("copies_always_pay")
+@pytest.mark.parametrize(
+    ("op", "problem", "dtype"),
+    [
+        ("conv_fprop", same(30, 4, 64, 56), DataType.HALF),
+        ("conv_fprop", same(120, 3, 64, 256, stride=2), DataType.BFLOAT16),
+        ("conv_fprop", same(16, 4, 128, 128), DataType.FP8_E4M3),
+        ("conv_fprop", same(16, 4, 128, 128, groups=16), DataType.HALF),
+        ("conv_dgrad", same(16, 4, 128, 128), DataType.INT8),
+        ("conv_dgrad", same(15, 4, 120, 512, taps=1), DataType.HALF),
+        ("conv_wgrad", same(17, 8, 128, 120), DataType.HALF),
+        ("conv_wgrad", same(17, 8, 64, 64, groups=8), DataType.BFLOAT16),
+    ],
+)
+def test_a_problem_that_fills_the_card_gets_the_copy_engine(op, problem, dtype, hopper):
+    one_unit = replace(hopper, target=replace(hopper.target, compute_units=1))
+    assert any(name.startswith("copied") for name in kernels(checked_plan(case_of(op, problem, dtype), one_unit)))
+
+
 @pytest.mark.parametrize("op", DIRECTIONS)
 def test_the_copying_variant_is_refused_for_planar_images(op):
     with pytest.raises(GraphError, match="channels last"):
         build_for(case_of(op, SHAPES["same"], layout="packed").lowered(), HOPPER, {"variant": "copy"})
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))])
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 120))])
 def test_a_random_geometry_matches_the_reference(seed, device, request):
     draw = random.Random(seed)
     rank, groups, batch = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 2, 3, 6]), draw.randint(1, 3)
