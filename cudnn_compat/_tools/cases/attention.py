@@ -21,7 +21,7 @@ _BOTH_WAYS = {
     "own_dropout_mask": Recipe(dropout="mask", depth=(5, 1)),
     "score_mod": Recipe(score_mod=True),
     "wide_heads": Recipe(batch=1, heads=(1, 1, 1), depth=(256, 256), scale=0.0625),
-    "fp8": Recipe(heads=(2, 1, 1), depth=(64, 64), scale=0.125, right=0, sink=True, scaling="tensor"),
+    "fp8": Recipe(heads=(2, 1, 1), keys=140, depth=(64, 64), scale=0.125, right=100, sink=True, scaling="tensor"),
     "mxfp8": Recipe(batch=1, heads=(2, 1, 1), keys=70, depth=(64, 64), scale=0.0625, scaling="block"),
 }
 _FORWARD_ONLY = {

@@ -14,7 +14,7 @@ from ..planner import Planner, lowers
 from ..steps import Step
 from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step
 from .attention_scores import LOG2_E, Scores, dump_dropout, operand_type
-from .attention_tiles import copying, forward_tiles, together
+from .attention_tiles import copying, forward_tiles, safe_step, together
 
 _ROW_RESULTS = ("stats", "max", "sum_exp")
 _ONE_COLUMN = ((0, 1),)
@@ -46,6 +46,7 @@ class Forward(Step):
             raise unsupported(f"a block mask needs tiles of at most {MASK_TILE}, not {tiles.m} x {tiles.n}")
         if scores.dtype.bits == 8:
             tiles = replace(tiles, n=max(tiles.n, 32))
+        tiles = replace(tiles, n=safe_step(scores, tiles.n, tiles.m, [self.q]))
         pack, rows = self.group if tiles.has("pack") else 1, sizes.batch * sizes.heads * sizes.queries
         resident, streamed = copying(scores, tiles, (self.k, self.v))
         writers = {port: out.writer(self.v.parts if port == "o" else _ONE_COLUMN) for port, out in self.outputs.items()}

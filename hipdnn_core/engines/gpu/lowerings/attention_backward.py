@@ -15,7 +15,14 @@ from ..products import Product, partial_sums, plain_writer, sum_parts
 from ..steps import Step
 from .attention_operands import ABSENT, FLOAT, Operands, Output, add_step, function_of, is_ragged, times
 from .attention_scores import Scores, dump_dropout, operand_type
-from .attention_tiles import bias_gradient_tiles, copying, keys_gradient_tiles, queries_gradient_tiles, together
+from .attention_tiles import (
+    bias_gradient_tiles,
+    copying,
+    keys_gradient_tiles,
+    queries_gradient_tiles,
+    safe_step,
+    together,
+)
 
 _WIDEST_PAIR = 320
 """The most columns of dK and dV together that stay in one program's registers."""
@@ -86,6 +93,7 @@ class QueriesGradient(_Gradient):
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         backward, sizes, rows = self.backward, self.scores.size, self.backward.rows
+        tiles = replace(tiles, n=safe_step(self.scores, tiles.n, tiles.m, [rows["q"], rows["do"]]))
         resident, streamed = backward.copying(tiles, "k", "v", "k_t")
         owners, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, tiles.m)
         arguments = {
@@ -118,6 +126,7 @@ class KeysGradient(_Gradient):
 
     def launches(self, tiles: Tiles) -> Iterable[Launch]:
         backward, sizes, group = self.backward, self.scores.size, self.owner.group
+        tiles = replace(tiles, m=safe_step(self.scores, tiles.m, tiles.n, [backward.rows["k"], backward.rows["v"]]))
         resident, streamed = backward.copying(tiles, "q", "do", "q_t", "do_t")
         heads = self.owner.view.dims[1]
         owners, blocks = sizes.batch * heads, cdiv(sizes.keys, tiles.n) * tiles.splits

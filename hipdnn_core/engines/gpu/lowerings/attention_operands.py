@@ -76,6 +76,12 @@ class Rows:
         return depth_parts(self.view.dims[3], 32 if self.view.bits == 8 else 16)
 
     @property
+    def is_computed(self) -> bool:
+        """Whether a kernel does more to it than load it: widen it, repeat it, or cut FLOAT into halves."""
+        repeats = any(count > 1 and not stride for count, stride in zip(self.view.dims[2:], self.view.strides[2:]))
+        return repeats or self.dtype != self.view.dtype or self.dtype == FLOAT
+
+    @property
     def copyable(self) -> View | None:
         """What a descriptor would describe. A ragged tensor's first axis goes in steps of 16 bytes."""
         view = self.view

@@ -4,7 +4,7 @@ The variants: `copy` uses the copy engine, `pack` puts the heads that share K an
 dP's product before the softmax.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ....graph.types import DataType
@@ -138,6 +138,17 @@ def together(scores: Scores, owners: int, blocks: int, rows: float) -> int:
     cached = _CACHED_BYTES * 8 // max(int(rows * (size.depth + size.depth_v) * scores.dtype.bits), 1)
     wanted = max(cached, _ROUNDS * target.compute_units // max(blocks, 1)) // target.dies
     return max(cdiv(owners, max(owners // max(wanted, 1), 1)), 1)
+
+
+def safe_step(scores: Scores, step: int, rows: int, kept: Sequence[Rows]) -> int:
+    """How many keys or queries a loop may take at a time, if it keeps this many rows of these operands.
+
+    On Hopper a computed operand stays in registers. If the block of scores has its shape, ptxas 12.8 overwrites it.
+    """
+    if scores.planner.target.family != "hopper" or rows < 64 or not any(each.is_computed for each in kept):
+        return step
+    widths = {sum(each.parts[-1]) for each in kept}
+    return next(other for other in (step, max(step // 2, 32), 32, 64, 16) if other not in widths)
 
 
 def copying(scores: Scores, tiles: Tiles, streamed: Iterable[Rows]) -> tuple[bool, bool]:

@@ -1,7 +1,11 @@
 """Attention's options in combination, and what its plans promise: few launches, little memory, no recompiling."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
+import triton
 
 from cudnn_compat._tools.cases import LAYOUTS, Builder
 from cudnn_compat._tools.cases.attention_recipe import Recipe
@@ -45,8 +49,8 @@ def shaped(backward=False, batch=8, length=2048):
     return c.lowered()
 
 
-def sources(graph):
-    kernels = building.build_kernels(engine.plan_steps(graph, HOPPER, {}), HOPPER, {})
+def sources(graph, **knobs):
+    kernels = building.build_kernels(engine.plan_steps(graph, HOPPER, {}), HOPPER, knobs)
     return [kernel.entry.source for kernel in kernels]
 
 
@@ -137,6 +141,25 @@ def test_fp8_attention_keeps_its_stores_when_compiled():
     _, source = sources(declare(Recipe(scaling="tensor"), DataType.FP8_E4M3).c.lowered())
     code = compiler.compiled(source, HOPPER.target).asm["ttir"]
     assert (code.count("tt.store"), code.count("tt.atomic_rmw")) == (2, 2)
+
+
+@pytest.mark.parametrize("depth", [64, pytest.param(32, marks=pytest.mark.slow)])
+def test_no_operand_that_a_loop_keeps_in_registers_is_overwritten(depth, tmp_path):
+    c = declare(Recipe(backward=True, depth=(depth, depth), scaling="tensor"), DataType.FP8_E4M3).c
+    source = next(source for source in sources(c.lowered(), tile_n=depth) if source.name.startswith("queries"))
+    (tmp_path / "code").write_bytes(compiler.compiled(source, HOPPER.target).asm["cubin"])
+    listing = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
+    code = [(int(at, 16), text) for at, text in re.findall(r"/\*(\w{4,5})\*/\s+(?:@\S+ )?(.*?);", listing)]
+    jumps = [(int(jump[1], 16), at) for at, text in code if (jump := re.match(r"BRA.*0x(\w+)", text))]
+    loops = [[text for at, text in code if start <= at <= end] for start, end in jumps]
+    kept, written = set(), set()
+    for text in next(loop for loop in loops if "HGMMA" in "".join(loop)):
+        if product := re.match(r"HGMMA\S* R\d+, (R\d+)", text):
+            kept |= {product[1]} - written
+        else:
+            written.update(re.findall(r"^\S+ (R\d+),", text))
+    assert kept
+    assert not kept & written
 
 
 def test_one_long_decode_is_split_over_the_card():
