@@ -104,10 +104,7 @@ class Sweep:
 
     def last_pass(self, tiles: Tiles) -> Launch:
         frame = self.frame
-        arguments = self._arguments(_Tuples(self, []), tiles) | {
-            "K": tiles.k,
-            "SPREAD": not frame.along and not tiles.has("thin"),
-        }
+        arguments = self._arguments(_Tuples(self, []), tiles) | {"K": tiles.k}
         programs = cdiv(frame.rows, tiles.m) * cdiv(frame.columns, tiles.k * tiles.n)
         return self._launch("last_pass", programs, tiles, arguments)
 

@@ -10,6 +10,8 @@ from ..launch import Tiles, cdiv, power_of_two
 from .sweeps import Frame
 
 _MOST_PIECES = 8
+_REGISTERS = {"hopper": 49152, "cdna": 40960}
+"""How many a program may fill with its rows."""
 _TILE = 8192
 """The elements that keep a compute unit busy."""
 _WORTH_SPLITTING = 2**16
@@ -48,7 +50,7 @@ class Demand:
 
     @property
     def can_hold(self) -> bool:
-        budget = 40960 if self.target.family in ("hopper", "cdna") else 20480
+        budget = _REGISTERS.get(self.target.family, 20480)
         return self.frame.columns * self.run * self.registers <= budget
 
     def warps(self, threads: int) -> int:
@@ -65,23 +67,28 @@ def held_tiles(demand: Demand, loops: bool) -> list[Tiles]:
 
 
 def _single(demand: Demand, share: int) -> Tiles:
-    tiles = _held(demand, share, 1024 if demand.is_light else 512)
+    tiles = _held(demand, share, 1024 if demand.is_light and demand.frame.columns > 3 * _TILE else 512)
     return replace(tiles, variant="held+late" if _size(demand, tiles) * demand.registers >= _TILE else "held")
 
 
 def _looping(demand: Demand, share: int) -> Tiles:
     """Few programs leave few partial sums, so each needs a tile or two on its way while it works."""
-    tiles = _held(demand, share, 512)
-    threads = tiles.warps * demand.target.wave_size
     if not demand.can_pipeline:
+        tiles = _held(demand, share, 512)
+        threads = tiles.warps * demand.target.wave_size
         has_room = _size(demand, tiles) <= threads * share
         splits = max((1024 if demand.target.is_amd else 512) // threads, 1)
         return replace(tiles, splits=splits, variant="held+loop" + "+ahead" * has_room)
-    if _size(demand, tiles) == _TILE // 2 and tiles.m == 1:
+    has_one_sum = demand.registers < 4
+    tiles = _held(demand, share, 512 if has_one_sum or share < 32 else 256)
+    if tiles.m == 1 and _TILE // 4 <= _size(demand, tiles) < _TILE:
         tiles = replace(tiles, m=2, n=2 * tiles.n, warps=2 * tiles.warps)
-    splits = max(_TILE // _size(demand, tiles), 1)
-    is_full = splits * tiles.m * demand.frame.columns >= 0.7 * _TILE
-    return replace(tiles, splits=splits, stages=3 if is_full else 4, variant="held+loop")
+    tiles = replace(tiles, splits=max(_TILE // _size(demand, tiles), 1))
+    fullness = tiles.splits * tiles.m * demand.frame.columns / _TILE
+    if tiles.splits == 1 and 0.9 < fullness <= 1 and has_one_sum and share == 32 and demand.vector == 8:
+        # Registers then have room for the next tile, which saves its way through shared memory.
+        return replace(tiles, n=2 * tiles.n, warps=2 * tiles.warps, variant="held+loop+ahead")
+    return replace(tiles, stages=3 if fullness >= 0.7 else 4, variant="held+loop")
 
 
 def _held(demand: Demand, share: int, most_threads: int) -> Tiles:
@@ -116,7 +123,8 @@ def streamed_tiles(demand: Demand) -> list[Tiles]:
 
 def block_tiles(demand: Demand) -> Tiles:
     frame, threads = demand.frame, 256
-    piece = threads * demand.vector
+    # Between the images of a batch an address takes a division, and odd ones need one for each element.
+    piece = threads * (2 if frame.along and frame.spans_batch and frame.inner % 2 else demand.vector)
     if frame.along:
         m = piece // power_of_two(frame.inner * (8 if frame.spans_batch else 1), high=piece)
     elif frame.inner >= 2 * piece * demand.target.compute_units:
@@ -125,7 +133,7 @@ def block_tiles(demand: Demand) -> Tiles:
         m = power_of_two(frame.rows, high=32 * demand.vector)
         while m > 4 * demand.vector and cdiv(frame.rows, m) * m > 1.15 * frame.rows:
             m //= 2
-    return Tiles(m, piece // m, 4 if demand.registers <= 2 else 2, demand.warps(threads))
+    return Tiles(m, piece // m, 4 if max(demand.registers, demand.sources) <= 2 else 2, demand.warps(threads))
 
 
 def finishing_tiles(frame: Frame, target: Target) -> Tiles:

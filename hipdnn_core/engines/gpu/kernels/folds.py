@@ -236,14 +236,14 @@ def streamed_rows(
 @triton.jit
 def last_pass(
     row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, y, Y: tl.constexpr,
-    rows, columns, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, SPREAD: tl.constexpr,
+    rows, columns, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr,
 ):  # fmt: skip
     """Y alone, for rows that were split: a program for each block, the last blocks first."""
     program, tiles = (tl.num_programs(0) - 1 - tl.program_id(0)).to(INDEX), tl.cdiv(rows, BM)
     m = program % tiles * BM + tl.arange(0, BM)[:, None]
     m_ok, start = m < rows, program // tiles * (K * BN) + tl.arange(0, BN)[None, :]
     pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
-    of_row = ROW(row, tl.broadcast_to(m, (BM, BN if SPREAD else 1)), program, m_ok, True)
+    of_row = ROW(row, m, program, m_ok, True)
     for k in tl.static_range(K):
         n, n_ok, of_column, held = pieces[k]
         Y(y, of_row, of_column, held, m, n, m_ok, n_ok)
