@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ....graph.node import Node
 from ....ops.attention import sdpa_backward
@@ -152,7 +153,7 @@ class KeysGradient(_Gradient):
         }
         yield Launch("attention_backward.keys_gradient", owners * blocks, tiles, arguments, forward_only=True)
         for port in self.ports if tiles.splits > 1 else ():
-            merged = {name: arguments[name] for name in ("scores", "splits", "heads")}
+            merged: dict[str, Any] = {name: arguments[name] for name in ("scores", "splits", "heads")}
             merged |= {"x": writers[port], "partial": partial[port], "BN": 8}
             yield Launch("attention_backward.merge_keys", owners * cdiv(sizes.keys, 8), Tiles(), merged, True)
 
