@@ -18,8 +18,8 @@ _ROUNDS = 4
 _FEW_KEYS = 128
 
 Table = dict[str, dict[int, list[Tiles]]]
-"""By family and by the largest head size served, best first. Hopper's are measured, but for backward's at 256. The others
-were chosen to compile without spills, and have not been timed."""
+"""By family and by the largest head size served, best first. Hopper's are measured, but for backward's at 256.
+The others were chosen to compile without spills, and have not been timed."""
 
 
 def _tiles(m: int, n: int, warps: int, stages: int = 1, variant: str = "", registers: int = 0) -> Tiles:
