@@ -54,7 +54,7 @@ def _argument(parameter: Parameter, slots: Iterator[int]) -> Any:
         assert bits % 16 == 0 and block[-1] * pointer.element_ty.primitive_bitwidth >= 128
         dims, strides = ([next(slots) for _ in block] for _ in range(2))
         return tl.make_tensor_descriptor(
-            tl.tensor(TensorHandle(np.uint64([bits]), pointer), pointer), dims, strides, block
+            tl.tensor(TensorHandle(np.array([bits], np.uint64), pointer), pointer), dims, strides, block
         )
     assert bits % parameter.multiple == 0, f"{bits} is no multiple of {parameter.multiple}, as the compiler is told"
     data = np.array([bits], np.uint64).view(interpreter._get_np_dtype(kind))[:1]
@@ -69,7 +69,7 @@ def _mend(scope: Any) -> None:
     for name in ("cast_impl", "create_fp_to_fp"):
         scope.set_attr(InterpreterBuilder, name, _cast)
     scope.set_attr(InterpreterBuilder, "create_dot", _dot)
-    scope.set_attr(InterpreterBuilder, "get_bf16", lambda _, value: _handle(np.float32([value]), tl.bfloat16))
+    scope.set_attr(InterpreterBuilder, "get_bf16", lambda _, value: _handle(np.array([value]), tl.bfloat16))
     scope.set_attr(InterpreterBuilder, "binary_op", _binary)
     scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
     scope.set_attr(interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False))

@@ -94,8 +94,8 @@ class Record:
 class Launch:
     """A call of `kernel`, which is `module.function` of the `kernels` package.
 
-    An argument is a View, a Native, a Described, a Number, a Fused, a tuple of arguments, or is compiled in: a DataType (its
-    carrier), or a plain bool, int, float, str or None.
+    An argument is a View, a Native, a Described, a Number, a Fused, a tuple of arguments, or is
+    compiled in: a DataType (its carrier), or a plain bool, int, float, str or None.
     """
 
     kernel: str

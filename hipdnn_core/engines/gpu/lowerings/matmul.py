@@ -61,7 +61,8 @@ class Matmul(Step):
         groups = ([], [*outer, m], [n]) if folds else (outer, [m], [n])
         self.a_space, self.c_space = Space(a_dims, *groups, uniform=1), Space(node["c"].dims, *groups, uniform=1)
         self.b_space = Space((*batch, depth, columns), groups[0], [m], [n], uniform=1)
-        self.product = Product(*self.c_space.sizes, depth)
+        count, rows, columns = self.c_space.sizes
+        self.product = Product(count, rows, columns, depth)
         is_hasty = node.compute_type == DataType.FAST_FLOAT_FOR_FP8
         self.promotes = arithmetic.is_fp8 and not target.is_amd and not is_hasty
 
@@ -183,7 +184,7 @@ def _matmul(node: Node, planner: Planner) -> None:
     values = [planner.read(tensor) for tensor in (a, b)]
     if "k_override" in node:  # what is not a plain load cannot stay in fp8
         values = [apply("{0}", value.narrowest.dtype, value.narrowest) for value in values]
-    arithmetic = Arithmetic.of(*values, accumulator, planner.target, planner.tf32)  # type: ignore[call-arg]
+    arithmetic = Arithmetic.of(values[0], values[1], accumulator, planner.target, planner.tf32)
     left = _operand(planner, a, arithmetic.a, c.volume * a.dims[-1] // max(a.volume, 1), len(a.dims) - 1)
     right = _operand(planner, b, arithmetic.b, c.volume * a.dims[-1] // max(b.volume, 1), len(b.dims) - 2)
     left = _within(planner, node, "k_override", left, index_along(-1, a.dims), 0)
