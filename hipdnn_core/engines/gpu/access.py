@@ -150,6 +150,8 @@ class _Code:
         match part:
             case Apply():
                 return part.template.format(*operands)
+            case Result() if part.source.needs_barrier:
+                return f"tl.maximum(r{part.place}, {1 - 2**31})" if part.dtype.is_integer else f"r{part.place} + 0.0"
             case Result():
                 return f"r{part.place}"
             case Scalar():

@@ -120,6 +120,9 @@ class Outlet:
     results: list[Expr] = field(default_factory=list)
     stores: list[tuple[Expr, View]] = field(default_factory=list)
     position: int = -1
+    needs_barrier: bool = False
+    """ptxas before CUDA 13 takes a Hopper product's sum for the zero that it starts as, if its bits are worked on next.
+    So each result first passes through an operation that the assembler cannot see through."""
 
     def result(self, dtype: DataType) -> Expr:
         """Declare the next of the values that the kernel passes to the outlet's writer."""

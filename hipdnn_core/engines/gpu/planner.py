@@ -140,6 +140,7 @@ class Planner:
         """
         for outlet in outlets:
             outlet.position = len(self.steps)
+            outlet.needs_barrier = bool(step.multiplies) and self.target.family == "hopper"
         for view in writes:
             view.buffer.ready = len(self.steps)
         nodes = [] if isinstance(step, Pointwise) else [self._node.name]

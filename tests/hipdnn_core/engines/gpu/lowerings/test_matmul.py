@@ -1,5 +1,9 @@
+import re
+import subprocess
+
 import numpy as np
 import pytest
+import triton
 
 from hipdnn_core import (
     OPS,
@@ -114,3 +118,14 @@ def test_another_row_count_or_batch_gives_the_same_code(arch):
         return [binary.code for binary in build_for(c.lowered(), find_device(f"interpreter:{arch}")).plan.binaries]
 
     assert code(1, 16384) == code(3, 9001) == code(8, 4096)
+
+
+@pytest.mark.parametrize("op", ["neg", "abs"])
+def test_nvidias_assembler_keeps_a_product_whose_only_use_is_on_its_bits(op, tmp_path):
+    c = new_case()
+    product = c.graph.matmul(c.input((7, 33, 17)), c.input((7, 17, 1)))
+    c.output(getattr(c.graph, op)(product), (7, 33, 1), DataType.FLOAT)
+    plan = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90"))).plan
+    (tmp_path / "code").write_bytes(plan.binaries[-1].code)
+    assembly = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
+    assert re.search(r"GMMA\S* R[0-9]", assembly)
