@@ -12,7 +12,7 @@ from ..launch import Tiles, cdiv, power_of_two
 from .attention_operands import Rows
 from .attention_scores import Scores
 
-_CACHED_BYTES = 24 << 20
+_CACHED_BYTES = 16 << 20
 """Of operands that programs which run together may share, so that they stay in the last-level cache."""
 _ROUNDS = 4
 _FEW_KEYS = 128
