@@ -19,7 +19,7 @@ from ...graph.layout import Shape
 from ...graph.types import DataType
 from . import storage
 from .expressions import Apply, Expr, Iota, Load, Outlet, Result, Scalar, parts_of
-from .launch import Fused, Native, extent, size, stride
+from .launch import Fused, Native, extent, real, size, stride
 from .memory import Indexing, View
 
 
@@ -151,7 +151,9 @@ class _Code:
             case Apply():
                 return part.template.format(*operands)
             case Result() if part.source.needs_barrier:
-                return f"tl.maximum(r{part.place}, {1 - 2**31})" if part.dtype.is_integer else f"r{part.place} + 0.0"
+                if part.dtype.is_integer:
+                    return f"tl.maximum(r{part.place}, {1 - 2**31})"
+                return f"r{part.place} * {self.argument(real(1.0))}"
             case Result():
                 return f"r{part.place}"
             case Scalar():
