@@ -1,6 +1,6 @@
 """Run the case table, or any command, on an emulated AMD GPU. Needs clang and a checkout of tinygrad/tinygrad.
 
-python -m tests.rocm.emulator TINYGRAD gfx942 --sample --json docs/results/emulator.json
+python -m tests.rocm.emulator TINYGRAD gfx942 --sample --json docs/results/4_emulator.json
 python -m tests.rocm.emulator TINYGRAD gfx1201 --run cudnn-compat run -- python program.py
 """
 
