@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 import cudnn_compat
+from hipdnn_core import current_device, scratch_memory
 
 from ..workers import Lost, run_in_workers
 from . import libraries
@@ -37,6 +38,8 @@ class _Build:
         times = {}
         with libraries.reporting(trouble := Cell("")):
             libraries.handle_of(cudnn_compat)
+            with scratch_memory(current_device(), 1):
+                pass  # the driver makes its context at the first allocation, which is no part of a build
             for figure, workload in self.workloads.items():
                 start = perf_counter()
                 OurPlan().load(workload)
@@ -83,7 +86,7 @@ def host_figures(workloads: Mapping[str, Workload], with_cudnn: bool, jobs: int,
             for name, each in workloads.items()
             if name not in figures["failures"]
         ]
-        measure(warm, max(jobs // 2, 1))  # these times are short, so a process that waits for a core would show
+        measure(warm, max(jobs // 4, 1))  # these times are short, so waiting for a core or the driver would show
     return figures
 
 
