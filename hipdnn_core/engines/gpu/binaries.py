@@ -70,6 +70,6 @@ def _toolchain() -> str:
             "building a plan for a GPU needs Triton: install the `triton` extra of cudnn-compat, or ROCm's PyTorch"
         )
     here, theirs = Path(__file__).parent, Path(triton.origin)
-    files = [*sorted(here.glob("kernels/*.py")), here / "compiler.py", theirs]
+    files = [*sorted(here.glob("kernels/*.py")), here / "compiler.py", here / "reassembly.py", theirs]
     build = [library.stat().st_size for library in sorted(theirs.parent.glob("_C/libtriton*"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files) + repr(build).encode()).hexdigest()

@@ -21,6 +21,7 @@ from ...graph.errors import ErrorCode, GraphError
 from ...runtime.targets import Target
 from ...runtime.tensor_maps import MapFormat
 from . import kernels
+from .reassembly import has_two_layouts_at_one_address, reassembled
 from .source import Source
 
 _MODULES = frozenset(module.name for module in pkgutil.iter_modules(kernels.__path__))
@@ -78,6 +79,8 @@ def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, list[
     """The threads, shared memory and scratch of one program, its descriptors' formats, and the code object."""
     kernel = compiled(source, target)
     facts, code = kernel.metadata, kernel.asm["hsaco" if target.is_amd else "cubin"]
+    if target.family == "hopper" and has_two_layouts_at_one_address(kernel.asm["ptx"]):
+        code = reassembled(kernel.asm["ptx"])
     maps = [
         MapFormat(TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]], each["elem_size"], each["swizzle"], each["block_size"])
         for each in getattr(facts, "tensordesc_meta", None) or ()
