@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ....graph.layout import Shape
 from ....graph.node import Node
 from ....graph.tensor import TensorAttributes
+from ....graph.types import DataType
 from ....ops import norms
 from ....ops.reduction import aligned, float_type
 from ..expressions import Expr, apply, constant, load, number
@@ -55,7 +56,9 @@ class Formulas:
 
     def averages(self, fold: Fold, totals: Sequence[Expr]) -> list[Expr]:
         count = number(max(fold.frame.columns, 1), self.dtype)
-        return [self("{0} / {1}", total, count) for total in totals]
+        # NVIDIA's plain division may be two places off, which shows where a long row's offset cancels its pivot.
+        template = "{0} / {1}" if fold.holds_rows or self.dtype == DataType.DOUBLE else "tl.div_rn({0}, {1})"
+        return [self(template, total, count) for total in totals]
 
     def moments(self, fold: Fold) -> Moments:
         if not norms.is_centered(self.node):
