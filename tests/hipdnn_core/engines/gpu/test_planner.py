@@ -1,3 +1,4 @@
+import gc
 import time
 
 import numpy as np
@@ -86,7 +87,12 @@ def test_planning_time_is_linear():
         build_for(graph, find_device("interpreter:gfx942"))
         return time.process_time() - start
 
-    assert seconds(4000) < 24 * seconds(500)  # 8 times as long if it is linear, 64 times if it is quadratic
+    gc.disable()  # its passes cost more as the heap grows, whatever we do
+    try:
+        short, long = (min(seconds(length) for _ in range(3)) for length in (250, 4000))
+    finally:
+        gc.enable()
+    assert long < 64 * short  # 16 times as long if it is linear, 256 times if it is quadratic
 
 
 @pytest.mark.parametrize("op", ["relu", "matmul"])
