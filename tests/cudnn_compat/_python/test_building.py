@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import cudnn_compat as cudnn
@@ -150,3 +151,17 @@ def test_one_plan_runs_on_many_threads():
     made = built_linear()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: made.check(made.graph.execute), range(200)))
+
+
+def test_the_gpu_engines_tiles_are_knobs_that_can_be_recorded(monkeypatch):
+    monkeypatch.setenv("HIPDNN_DEVICE", "interpreter:gfx942")
+    made, kinds = linear(), cudnn.knob_type
+    made.graph.build_operation_graph()
+    assert {kinds.TILE_M, kinds.SPLIT_K_SLC} <= {each.type for each in made.graph.get_knobs_for_engine(0)}
+    knobs = {KERNEL_CFG: 1, kinds.TILE_M: 2, kinds.TILE_N: 4, kinds.SPLIT_K_SLC: 3}
+    made.graph.create_execution_plan(0, knobs)
+    made.graph.build_plans()
+    assert made.graph.get_engine_and_knobs_at_index(0) == (0, knobs)
+    details = made.graph._program.executable().plan.explain()[0].details
+    assert (details["m"], details["n"], details["splits"]) == (32, 128, 3)
+    made.check(lambda pack: made.graph.execute(pack, np.empty(made.graph.get_workspace_size(), np.uint8)))

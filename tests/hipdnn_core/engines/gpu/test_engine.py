@@ -1,9 +1,11 @@
 """The GPU engine against the reference: every row of the case table, and random graphs."""
 
+from random import Random
+
 import pytest
 
 from cudnn_compat._tools.cases import CASES
-from hipdnn_core import OPS, Device, DeviceKind, find_target, read_graph, write_graph
+from hipdnn_core import OPS, Device, DeviceKind, ErrorCode, GraphError, find_target, read_graph, write_graph
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from tests import random_graphs
 
@@ -45,3 +47,20 @@ def test_a_row_matches_in_every_type_and_layout(name, device):
 @pytest.mark.parametrize("seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 200))])
 def test_a_random_graph_matches_the_reference(seed, device):
     random_graphs.check(seed, interpreting(device, FAMILIES[seed // 3 % len(FAMILIES)]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(CASES)), ids=list(CASES))
+def test_any_setting_of_the_knobs_is_refused_or_right(turn, name, device):
+    random, case = Random(turn), CASES[name]
+    sides = [0, 16, 32, 64, 128, 256]
+    values = {"tile_m": sides, "tile_n": sides, "tile_k": sides, "splits": [0, 1, 3], "kernel_cfg": range(4)}
+    knobs = {knob: random.choice(options) for knob, options in values.items()}
+    built = case.on(random.choice(case.types), random.choice(case.layouts))
+    graph = built.lowered()
+    try:
+        plan = build_for(graph, interpreting(device, FAMILIES[turn % 2]), knobs)
+    except GraphError as error:
+        assert error.code == ErrorCode.GRAPH_NOT_SUPPORTED
+    else:
+        built.check(run_plan(plan, built.inputs), run_plan(build_reference(graph), built.inputs))
