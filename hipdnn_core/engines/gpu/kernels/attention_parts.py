@@ -294,8 +294,9 @@ def add_weighted(totals, weights, rows, PRECISION: tl.constexpr):
 
 @triton.jit
 def magnitude(x):
-    """As bits, which order as the numbers do, with NaN above them all. For the sum, see `Outlet.needs_barrier`."""
-    return (x + 0.0).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+    """As bits, which order as the numbers do, with NaN above them all."""
+    zero = tl.program_id(2).to(tl.float32)  # one that no compiler can fold: see `Outlet.needs_barrier`
+    return (x + zero).to(tl.int32, bitcast=True) & 0x7FFFFFFF
 
 
 @triton.jit
