@@ -123,7 +123,7 @@ DIVERGENCES = (
     Divergence(
         "cuDNN",
         "Engine ids, plan names and knobs",
-        "Engines and plans are our own. The knobs are KERNEL_CFG and five for tiles, and unknown engine names bar nothing.",
+        "Engines and plans are our own. There are KERNEL_CFG and five tile knobs; unknown engine names bar nothing.",
         "Ask the graph for them, and drop tuning results that were saved from cuDNN.",
         "graph.deselect_engines graph.create_execution_plan",
     ),
