@@ -7,11 +7,11 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from hipdnn_core import GraphError
 
 from .._python.errors import InvalidValueError, cudnnGraphNotSupportedError
+from .._release import RELEASE
 from . import commands
 
 
@@ -20,7 +20,7 @@ def make_parser(only: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cudnn-compat", description="Run code written for NVIDIA's cuDNN frontend, unchanged, on AMD GPUs."
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('cudnn-compat')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {RELEASE}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__) if not module.name.startswith("_")]
     for name in [only] if only in names else names:
