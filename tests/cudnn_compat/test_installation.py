@@ -1,10 +1,13 @@
 """Installs the committed tree in a new environment, beside NVIDIA's own wheel. It needs a package index."""
 
 import os
+import shutil
 import subprocess
+import sys
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -51,3 +54,16 @@ def test_the_porting_kit_works_beside_nvidias_wheel(tmp_path, source):
     assert "kernels.py:1: unsupported: cudnn.NSA" in run("cudnn-compat", "scan", ".", status=1)
     run("cudnn-compat", "matrix", "--on", "cpu", "-k", "matmul", "--sample", "--html", "matrix.html")
     assert "matmul" in (tmp_path / "matrix.html").read_text()
+
+
+def test_the_alias_works_from_a_checkout_that_is_not_installed(tmp_path):
+    for package in ("cudnn_compat", "hipdnn_core"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    (needs := tmp_path / "needs").mkdir()
+    for entry in Path(np.__file__).parents[1].iterdir():
+        if entry.name.startswith(("numpy", "ml_dtypes", "flatbuffers")):
+            (needs / entry.name).symlink_to(entry)
+    bare = [sys.executable, "-S"]  # without site-packages
+    command = [*bare, "-m", "cudnn_compat", "run", "--", *bare, "-P", "-c", WHICH]
+    printed = subprocess.check_output(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(needs)}, text=True)
+    assert printed == "cudnn_compat\n"
