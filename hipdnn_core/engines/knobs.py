@@ -9,6 +9,8 @@ from ..graph.errors import invalid
 
 KnobValue = int | float | str
 
+WORKSPACE_LIMIT = "global.workspace_size_limit"
+
 
 class KnobValueType(IntEnum):
     INT64 = 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engines.interface import Engine, Plan
-from ..engines.knobs import KnobValue
+from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
 from ..graph.errors import ErrorCode, GraphError, bad_buffer, invalid
 from ..graph.model import OpGraph
 from ..graph.node import ints
@@ -20,7 +20,6 @@ from ..runtime.device import Device
 Changes = tuple[tuple[int, str, Any], ...]
 """Triples of uid, tensor field and new value."""
 
-WORKSPACE_LIMIT = "global.workspace_size_limit"
 _VARIANTS_KEPT = 256
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 
 from ..engines.interface import Candidate, Engine
-from ..engines.knobs import KnobValue
+from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
 from ..graph.errors import ErrorCode, GraphError, invalid, unsupported
 from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
@@ -22,7 +22,7 @@ from ..wire.files import (
     write_graph_json,
     write_plan,
 )
-from .executable import WORKSPACE_LIMIT, Executable
+from .executable import Executable
 from .handle import Handle
 from .plans import PlanEntry, PlanFilter, blaming, candidates_of, offered_plans
 from .storage import RISKY_NUMERICS, log_graph, restored, stored_form

@@ -7,14 +7,13 @@ from ...graph.types import DataType
 from ...ops.declaration import import_families
 from ...runtime.device import Device
 from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan
-from ..knobs import IntConstraint, Knob, KnobValue, StringConstraint
+from ..knobs import WORKSPACE_LIMIT, IntConstraint, Knob, KnobValue, StringConstraint
 from ..support import check_nodes
 from .building import build_plan
 from .plan import GpuPlan
 from .planner import LOWERINGS, Planner
 from .tuning import tuned_knobs
 
-_WORKSPACE_LIMIT = "global.workspace_size_limit"
 _CHOICES_OFFERED = 3
 _SIDES = IntConstraint(valid_values=(0, 16, 32, 64, 128, 256))
 
@@ -42,7 +41,7 @@ class GpuEngine(Engine):
         Knob("tf32", "1 lets the matrix units round FLOAT operands to TF32", 0, IntConstraint(0, 1)),
         Knob("deterministic", "1 asks for repeatable results, which every plan gives", 0, IntConstraint(0, 1)),
         Knob(
-            _WORKSPACE_LIMIT,
+            WORKSPACE_LIMIT,
             "Bytes; over it, optional copies and split sums are dropped",
             2**63 - 1,
             IntConstraint(0, 2**63 - 1),
@@ -68,7 +67,7 @@ class GpuEngine(Engine):
     def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan:
         planner = plan_steps(graph, device, knobs)
         plan = build_plan(planner, device, knobs)
-        limit = int(knobs.get(_WORKSPACE_LIMIT, plan.workspace_size))
+        limit = int(knobs.get(WORKSPACE_LIMIT, plan.workspace_size))
         if plan.workspace_size > limit:
             planner = plan_steps(graph, device, knobs, is_frugal=True)
             plan = build_plan(planner, device, knobs)

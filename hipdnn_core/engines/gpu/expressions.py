@@ -13,7 +13,7 @@ from functools import cached_property
 from ...graph.layout import Shape
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
-from .memory import INT32_LIMIT, Indexing, View
+from .memory import Indexing, View
 from .storage import STORAGE, convert, holds
 
 
@@ -160,7 +160,7 @@ def apply(template: str, dtype: DataType, *operands: Expr) -> Expr:
 
 def literal(value: float) -> str:
     """A number as source."""
-    return repr(value) if abs(value) < INT32_LIMIT or math.isfinite(value) else f'float("{value}")'
+    return repr(value) if math.isfinite(value) else f'float("{value}")'
 
 
 def constant(value: float, dtype: DataType = DataType.FLOAT) -> Expr:

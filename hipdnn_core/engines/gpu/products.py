@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...graph.layout import Shape, packed_strides
 from ...graph.types import DataType
 from ...runtime.targets import Target
 from .access import Space
@@ -12,6 +13,8 @@ from .launch import Fused, Launch, Tiles, cdiv, extent, power_of_two, size
 from .memory import View, temporary
 from .storage import holds
 
+WORTH_A_COPY = 256
+"""An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
 _OCP = frozenset({DataType.FP8_E4M3, DataType.FP8_E5M2})
 _FNUZ = frozenset({DataType.FP8_E4M3_FNUZ, DataType.FP8_E5M2_FNUZ})
 
@@ -49,6 +52,10 @@ class Arithmetic:
     @property
     def is_fp8(self) -> bool:
         return self.a.bits == 8 and not self.a.is_integer
+
+    def promotes(self, target: Target, compute_type: DataType = DataType.FLOAT) -> bool:
+        """Whether each tile's sum is added in float32, because NVIDIA's fp8 units keep fewer bits."""
+        return self.is_fp8 and not target.is_amd and compute_type != DataType.FAST_FLOAT_FOR_FP8
 
     @property
     def is_fast(self) -> bool:
@@ -168,10 +175,8 @@ def sum_parts(product: Product, parts: View, writer: Fused) -> Launch:
     return Launch("products.sum_parts", product.tile_count(tiles), tiles, arguments, forward_only=True)
 
 
-def padded_strides(dims: Sequence[int], contiguous_axis: int, dtype: DataType) -> tuple[int, ...]:
-    """Row-major but for one axis, which is innermost and padded so that its runs start on 128-byte lines."""
-    strides, step = [1] * len(dims), cdiv(max(dims[contiguous_axis], 1) * dtype.bits, 1024) * 1024 // dtype.bits
-    for axis in reversed(range(len(dims))):
-        if axis != contiguous_axis % len(dims):
-            strides[axis], step = step, step * max(dims[axis], 1)
-    return tuple(strides)
+def padded_strides(dims: Sequence[int], axis: int, dtype: DataType, multiple: int) -> Shape:
+    """Row-major but for one axis, which is innermost and padded to a multiple of that many bytes."""
+    unit = 8 * multiple // dtype.bits
+    padded = [cdiv(max(count, 1), unit) * unit if at == axis else count for at, count in enumerate(dims)]
+    return packed_strides(padded, [*(at for at in range(len(dims)) if at != axis), axis])

@@ -31,16 +31,6 @@ class Step(ABC):
         """May be called again with other tiles. Raise an `unsupported` error for tiles that the kernel cannot use."""
 
 
-class Fixed(Step):
-    """Launches that have no epilogue and nothing to choose."""
-
-    def __init__(self, *launches: Launch) -> None:
-        self._launches = launches
-
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        return self._launches
-
-
 class Pointwise(Step):
     """Does its outlet's stores, which need no kernel's results."""
 

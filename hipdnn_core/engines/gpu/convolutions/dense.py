@@ -44,7 +44,7 @@ class Convolution(Step):
 
     def _arithmetic(self, tiles: Tiles) -> dict[str, Any]:
         total, precision = self.arithmetic.total, self.arithmetic.precision
-        promotes = self.arithmetic.is_fp8 and not self.target.is_amd
+        promotes = self.arithmetic.promotes(self.target)
         return {"SWAP": tiles.has("swap"), "TOTAL": total, "PRECISION": precision, "PROMOTE": promotes}
 
 

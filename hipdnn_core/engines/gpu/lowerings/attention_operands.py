@@ -198,7 +198,7 @@ class Operands:
     def _dequantized(self, port: str) -> View:
         tensor, dtype = self.node[port], DataType.BFLOAT16
         scales = element_scales(self.planner, self.node[f"descale_{port}"], self.blocks[port], tensor.dims)
-        view = temporary(tensor.dims, dtype, padded_strides(tensor.dims, 3, dtype))
+        view = temporary(tensor.dims, dtype, padded_strides(tensor.dims, 3, dtype, 128))
         self.planner.store(times(self.planner.read(tensor).to(FLOAT), scales.to(FLOAT)), view)
         return view
 

@@ -11,14 +11,11 @@ from ....ops.matmul import accumulator_type
 from ..convolutions.dense import Convolve, FilterGradient
 from ..convolutions.depthwise import Depthwise, DepthwiseFilterGradient
 from ..expressions import Expr, apply, constant, index_along, load
-from ..launch import cdiv
 from ..memory import View, temporary
 from ..planner import Planner, lowers
-from ..products import Arithmetic
+from ..products import WORTH_A_COPY, Arithmetic, padded_strides
 from ..windows import Window, described, is_planar
 
-_WORTH_A_COPY = 256
-"""An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
 _LEAST_WORK = 2**24
 """In products. Below it, a copy's launch costs more than slow loads."""
 _WIDEST_MERGED = 64
@@ -32,16 +29,9 @@ def _arithmetic(node: Node, planner: Planner) -> Arithmetic:
     return Arithmetic.of(planner.read(a), planner.read(b), accumulator, planner.target, planner.tf32)
 
 
-def _innermost(dims: Shape, axis: int, dtype: DataType) -> Shape:
-    """Row-major strides but for one axis, which is innermost and padded to 16 bytes."""
-    vector = 128 // dtype.bits
-    padded = [cdiv(count, vector) * vector if at == axis else count for at, count in enumerate(dims)]
-    return packed_strides(padded, [*(at for at in range(len(dims)) if at != axis), axis])
-
-
 def _is_worth_a_copy(planner: Planner, volume: int, window: Window) -> bool:
     work = window.places * window.groups * window.taps * window.depth * window.columns
-    return not planner.is_frugal and work >= max(_LEAST_WORK, volume * _WORTH_A_COPY)
+    return not planner.is_frugal and work >= max(_LEAST_WORK, volume * WORTH_A_COPY)
 
 
 def _image(planner: Planner, tensor: TensorAttributes, dtype: DataType, window: Window) -> Expr:
@@ -51,7 +41,7 @@ def _image(planner: Planner, tensor: TensorAttributes, dtype: DataType, window: 
     if window.flattened and dtype.bits == 16 and described(value.view, dims, [[0], [1], [*range(2, len(dims))]]):
         return value  # no tap shifts the pixels, so the loads are wide along them
     return load(
-        planner.view(tensor, dtype, lambda view: bool(window.described(view, dims)), _innermost(dims, 1, dtype))
+        planner.view(tensor, dtype, lambda view: bool(window.described(view, dims)), padded_strides(dims, 1, dtype, 16))
     )
 
 
@@ -79,7 +69,7 @@ def _laid_out_filter(planner: Planner, w: Expr, dims: Shape, merged: int) -> Vie
     """A copy with the channels innermost, in which each run of `merged` groups is one block-diagonal group."""
     groups, columns, depth, *taps = dims
     whole = groups // merged, merged * columns, merged * depth, *taps
-    copy = temporary(whole, w.dtype, _innermost(whole, 2, w.dtype))
+    copy = temporary(whole, w.dtype, padded_strides(whole, 2, w.dtype, 16))
     blocks = groups // merged, merged, columns, merged, depth, *taps
     value, place = w.reindexed(dims, lambda leaf: leaf.reshaped((*blocks[:3], 1, *blocks[4:]))), copy.reshaped(blocks)
     assert value is not None and place is not None

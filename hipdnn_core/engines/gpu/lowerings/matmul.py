@@ -16,11 +16,18 @@ from ..expressions import Expr, Outlet, apply, constant, index_along, load
 from ..launch import Described, Launch, Tiles, extent, size
 from ..memory import View
 from ..planner import Planner, lowers
-from ..products import Arithmetic, Product, padded_strides, partial_sums, plain_writer, rank_tiles, sum_parts
+from ..products import (
+    WORTH_A_COPY,
+    Arithmetic,
+    Product,
+    padded_strides,
+    partial_sums,
+    plain_writer,
+    rank_tiles,
+    sum_parts,
+)
 from ..steps import Step
 
-_WORTH_A_COPY = 256
-"""An operand whose elements each take part in more products than this is first computed and laid out for fast loads."""
 _EPILOGUE_ROOM = 33 * 1024
 _LOOK_AHEAD = 8
 
@@ -63,8 +70,7 @@ class Matmul(Step):
         self.b_space = Space((*batch, depth, columns), groups[0], [m], [n], uniform=1)
         count, rows, columns = self.c_space.sizes
         self.product = Product(count, rows, columns, depth)
-        is_hasty = node.compute_type == DataType.FAST_FLOAT_FOR_FP8
-        self.promotes = arithmetic.is_fp8 and not target.is_amd and not is_hasty
+        self.promotes = arithmetic.promotes(target, node.compute_type)
 
     def choices(self) -> Sequence[Tiles]:
         product = replace(self.product, columns=self.product.columns * len(self.bs))
@@ -129,9 +135,9 @@ class Matmul(Step):
         return Launch("matmul.matmul", self.product.tile_count(tiles) * tiles.splits, tiles, arguments, True)
 
     def _copied(self, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
-        if not self._described():
+        if not (described := self._described()):
             raise unsupported("the variant `copy` needs operands in memory, with strides of multiples of 16 bytes")
-        a, *bs = self._described()
+        a, *bs = described
         count = self.product.tile_count(tiles) * tiles.splits
         arguments |= {
             "a": a.in_tiles(tiles.m, tiles.k),
@@ -148,7 +154,7 @@ class Matmul(Step):
 
 def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: int, depth_axis: int) -> Expr:
     value, rank = planner.read(tensor).to(dtype), len(tensor.dims)
-    if planner.is_frugal or uses <= _WORTH_A_COPY or tensor.volume < 2**16:
+    if planner.is_frugal or uses <= WORTH_A_COPY or tensor.volume < 2**16:
         return value
     # Hopper's matrix units can transpose only 16-bit operands.
     axes = [depth_axis] if dtype.bits != 16 and not planner.target.is_amd else [rank - 1, rank - 2]
@@ -157,7 +163,7 @@ def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: 
     def fits(view: View) -> bool:
         return any(view.fits_descriptor(axis) for axis in axes)
 
-    return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype)))
+    return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype, 128)))
 
 
 def _meeting_point(planner: Planner, tensor: TensorAttributes) -> TensorAttributes:

@@ -14,11 +14,8 @@ from ..expressions import Expr, Outlet, apply, constant, load, number
 from ..launch import Launch, Tiles, cdiv, extent, power_of_two, size
 from ..memory import temporary
 from ..planner import Planner, lowers
-from ..products import Arithmetic, Product, rank_tiles
+from ..products import WORTH_A_COPY, Arithmetic, Product, rank_tiles
 from ..steps import Step
-
-_WORTH_A_COPY = 256
-"""An operand whose elements each take part in more products than this is computed first, and not in the prologue."""
 
 
 def _rows_and_columns(dims: Sequence[int]) -> Space:
@@ -37,14 +34,13 @@ class _Grouped(Step):
         a, b = map(planner.read, tensors)
         self.arithmetic = arithmetic = Arithmetic.of(a, b, accumulator, self.target, planner.tf32)
         self.a, self.b = (
-            load(planner.view(tensor, dtype)) if uses > _WORTH_A_COPY else value.to(dtype)
+            load(planner.view(tensor, dtype)) if uses > WORTH_A_COPY else value.to(dtype)
             for tensor, value, dtype, uses in zip(
                 tensors, (a, b), (arithmetic.a, arithmetic.b), (product.columns, product.rows)
             )
         )
         self.offsets, self.multiplies = planner.read(node["first_token_offset"]), [arithmetic.a]
-        is_hasty = node.compute_type == DataType.FAST_FLOAT_FOR_FP8
-        self.promotes = arithmetic.is_fp8 and not self.target.is_amd and not is_hasty
+        self.promotes = arithmetic.promotes(self.target, node.compute_type)
 
     def choices(self) -> Sequence[Tiles]:
         largest = 2**14 if self.promotes or self.target.is_amd else 2**15

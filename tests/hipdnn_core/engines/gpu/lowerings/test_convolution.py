@@ -38,7 +38,7 @@ def hopper(device):
 
 @pytest.fixture
 def copies_always_pay(monkeypatch):
-    monkeypatch.setattr(convolution, "_WORTH_A_COPY", 0)
+    monkeypatch.setattr(convolution, "WORTH_A_COPY", 0)
     monkeypatch.setattr(convolution, "_LEAST_WORK", 0)
 
 
