@@ -6,6 +6,7 @@ A launch is checked as HIP checks it, and recorded. It computes nothing unless S
 import ctypes
 import os
 import sys
+import threading
 import traceback
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from typing import NamedTuple
@@ -35,6 +36,8 @@ launches = []
 not_emulated = []
 planted_errors = {}
 """The HIP error that `load` or `launch` is to return."""
+emulating = threading.Lock()
+"""The emulator keeps global state, so it takes one launch at a time."""
 
 
 def milliseconds(launch):
@@ -101,13 +104,14 @@ def launch(device, function, sizes, stream, table):
     if lds > cards[device].lds or block != (kernel.kernel[".max_flat_workgroup_size"], 1, 1):
         return INVALID_VALUE
     arguments = [ctypes.string_at(table[place], parameter.size) for place, parameter in enumerate(kernel.parameters)]
-    launches.append(Launch(device, kernel, grid, block, lds, stream or 0, arguments))
-    ctypes.c_double.in_dll(library, "clock_ms").value += milliseconds(launches[-1])
+    launches.append(made := Launch(device, kernel, grid, block, lds, stream or 0, arguments))
+    ctypes.c_double.in_dll(library, "clock_ms").value += milliseconds(made)
     if os.environ.get("STAND_IN_EMULATE"):
         from .emulator.machine import execute
 
         try:
-            execute(launches[-1])
+            with emulating:
+                execute(made)
         except NotImplementedError as error:
             print(f"the emulator lacks {error}", file=sys.stderr)
             not_emulated.append(str(error))

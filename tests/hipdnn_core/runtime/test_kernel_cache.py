@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 import cudnn_compat as cudnn
+from hipdnn_core import GraphError, Handle, KernelCache, Program
+from hipdnn_core.testing import build_reference, run_plan
 from tests.cudnn_compat.face_graphs import built_linear
+from tests.gpu_graphs import new_case
 
 ELSEWHERE = """
 import sys, cudnn_compat as cudnn
@@ -45,6 +48,28 @@ def test_eight_threads_build_with_one_cache():
         graphs = [made.graph for made in pool.map(lambda rows: build_with(cache, rows), [5, 7] * 4)]
     assert all("1 kernel(s)" in graph.explain() for graph in graphs)
     assert cache.size() == 1 and cache.revision() > 0
+
+
+def test_eight_threads_build_and_run_with_one_cache_and_an_index_past_the_end_harms_none(device):
+    cache = KernelCache()
+
+    def build_and_run(rows):
+        c = new_case()
+        c.output(c.graph.relu(c.graph.matmul(c.input((1, rows, 24)), c.input((1, 24, 40)))), (1, rows, 40))
+        graph = c.lowered()
+        program = Program(graph.copy()[0])
+        program.kernel_cache = cache
+        program.lower(Handle(device))
+        program.create_plans()
+        program.build_plans()
+        with pytest.raises(GraphError, match=f"{len(program.plans)} is out of bounds"):
+            program.build_plan_at(len(program.plans))
+        c.check(run_plan(program.executable(), c.inputs), run_plan(build_reference(graph), c.inputs))
+        return program.executable().plan.kernels()
+
+    with ThreadPoolExecutor(8) as pool:
+        kernels = set().union(*pool.map(build_and_run, [5, 7, 33, 70] * 2))
+    assert cache.size() == len(kernels)
 
 
 def test_only_a_new_cache_can_be_loaded(filled):
