@@ -27,6 +27,18 @@ def mixed_fma(wave, f, name):
     target[wave.on] = result[wave.on]
 
 
+def extreme_of_three(wave, f, name):
+    """IEEE's maximum and minimum, which keep a NaN. tinygrad reads them as max and min, which drop it."""
+    need(not (f.clmp or f.omod))
+    operands = []
+    for place, source in enumerate((f.src0, f.src1, f.src2)):
+        bits = wave.v[source - FIRST_VECTOR] if source >= FIRST_VECTOR else np.full_like(wave.v[0], wave.s[source])
+        value = abs(bits.view(np.float32)) if f.abs >> place & 1 else bits.view(np.float32)
+        operands.append(-value if f.neg >> place & 1 else value)
+    result = (np.max if "MAXIMUM" in name else np.min)(operands, axis=0)
+    wave.v[f.vdst].view(np.float32)[wave.on] = result[wave.on]
+
+
 def sixteen_bits(wave, f, name):
     """CDNA's short encodings. tinygrad reads them as RDNA's, where the registers from 128 on are upper halves and a
     result leaves the other half as it was, so they run on the registers 0 to 2."""

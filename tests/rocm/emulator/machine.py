@@ -21,6 +21,7 @@ OURS = {  # by name, encoding and architecture
     r"_DPP": lanes.dpp,
     r"^V_(?!PK|DOT|CVT_PK).*_[FUIB]16\w* VOP[12C](_LIT)? cdna": arithmetic.sixteen_bits,
     r"(FMA|MAD)_MIX": arithmetic.mixed_fma,
+    r"^V_M(AX|IN)IMUM3_F32 VOP3 cdna": arithmetic.extreme_of_three,
     r"PERMLANE(16|32)_SWAP": lanes.swap,
     r"PERMLANEX?16_B32": lanes.permlane,
     r"DS_BPERMUTE_B32|DS_SWIZZLE": lanes.permute_through_lds,
