@@ -17,7 +17,7 @@ def mixed_fma(wave, f, name):
             value = np.full(len(wave.lane), FLOAT_CONSTANTS[source], np.float64)
         else:
             need(not 128 <= source < FIRST_VECTOR)
-            bits = wave.v[source - FIRST_VECTOR] if source >= FIRST_VECTOR else np.full_like(wave.v[0], wave.s[source])
+            bits = wave.operand(source)
             is_half = (f.opsel_hi | f.opsel_hi2 << 2) >> place & 1
             value = bits.view(np.float16)[f.opsel >> place & 1 :: 2] if is_half else bits.view(np.float32)
         value = abs(value) if f.neg_hi >> place & 1 else value
@@ -32,7 +32,7 @@ def extreme_of_three(wave, f, name):
     need(not (f.clmp or f.omod))
     operands = []
     for place, source in enumerate((f.src0, f.src1, f.src2)):
-        bits = wave.v[source - FIRST_VECTOR] if source >= FIRST_VECTOR else np.full_like(wave.v[0], wave.s[source])
+        bits = wave.operand(source)
         value = abs(bits.view(np.float32)) if f.abs >> place & 1 else bits.view(np.float32)
         operands.append(-value if f.neg >> place & 1 else value)
     result = (np.max if "MAXIMUM" in name else np.min)(operands, axis=0)

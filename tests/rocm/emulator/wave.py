@@ -35,3 +35,7 @@ class Wave:
 
     def file(self, is_accumulator):
         return self.a if is_accumulator else self.v
+
+    def operand(self, source):
+        """Each lane's bits of the vector or scalar register that an operand field names."""
+        return self.v[source - FIRST_VECTOR] if source >= FIRST_VECTOR else np.full_like(self.v[0], self.s[source])
