@@ -1,0 +1,1 @@
+"""Runs NVIDIA's own tests and samples on us."""
