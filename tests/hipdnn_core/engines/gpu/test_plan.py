@@ -1,6 +1,7 @@
 import gc
+import mmap
+import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -126,18 +127,17 @@ def test_executes_and_graphs_leak_nothing(device):
     call = Call(build_for(scaled_chain().lowered(), device), 2)
 
     def memory_after(executes, graphs):
+        """Python's blocks, the process's bytes, which include the driver's, and the card's free bytes."""
         for _ in range(executes):
             call()
         for turn in range(graphs):
-            build_for(scaled_chain(64 + turn % 50).lowered(), device)
+            call.executable = build_for(scaled_chain(64 - turn % 50).lowered(), device)
+            call()
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], on_gpu and torch.cuda.mem_get_info()[0]
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        return np.array([sys.getallocatedblocks(), resident, on_gpu and torch.cuda.mem_get_info()[0]])
 
-    memory_after(5, 50)
-    tracemalloc.start()
-    try:
-        before, after = memory_after(5, 50), memory_after(*((100_000, 500) if on_gpu else (50, 500)))
-    finally:
-        tracemalloc.stop()
-    assert after[0] - before[0] < 200_000
-    assert after[1] >= before[1]
+    executes, graphs = (100_000, 10_000) if on_gpu else (100, 100)
+    before = memory_after(5, 50)
+    blocks, resident, free = memory_after(executes, graphs) - before
+    assert blocks < graphs // 2 and resident < 8 << 20 and free >= 0, (blocks, resident, free)
