@@ -30,3 +30,9 @@ def pytest_collection_modifyitems(config, items):
 def device():
     """Triton's interpreter with an MI300X's tiles, or the device that HIPDNN_TEST_DEVICE names, such as `gpu`."""
     return hipdnn_core.find_device(os.environ.get("HIPDNN_TEST_DEVICE", "interpreter:gfx942"))
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """For tests that bind host arrays."""
+    monkeypatch.setenv("HIPDNN_DEVICE", "cpu")

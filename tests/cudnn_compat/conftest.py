@@ -6,12 +6,6 @@ import hipdnn_core
 
 
 @pytest.fixture
-def on_cpu(monkeypatch):
-    """For tests that bind host arrays."""
-    monkeypatch.setenv("HIPDNN_DEVICE", "cpu")
-
-
-@pytest.fixture
 def spy(on_cpu, monkeypatch):
     """The calls that reach the spy engine, whose three plans come before the reference engine's one."""
     monkeypatch.setenv("HIPDNN_PLUGIN_DIR", str(Path(__file__).with_name("spy_engine.py")))

@@ -8,7 +8,7 @@ HALF, FLOAT, INT32 = cudnn.data_type.HALF, cudnn.data_type.FLOAT, cudnn.data_typ
 
 
 @pytest.fixture
-def graph():
+def graph(on_cpu):
     return cudnn.pygraph(io_data_type=HALF, intermediate_data_type=FLOAT, compute_data_type=FLOAT)
 
 

@@ -32,7 +32,7 @@ def test_it_traces_without_a_graph_break():
     torch.testing.assert_close(torch.autograd.grad(y.sum(), inputs), want)
 
 
-def test_the_raw_functions_take_addresses_and_cudnn_type_numbers():
+def test_the_raw_functions_take_addresses_and_cudnn_type_numbers(on_cpu):
     inputs = [t.contiguous() for t in drawn(torch.bfloat16)]
     dy = torch.randn(2, 5, 9).bfloat16()
     y, dx = (torch.full_like(dy, torch.nan) for _ in range(2))

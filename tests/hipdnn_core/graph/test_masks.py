@@ -5,6 +5,8 @@ import pytest
 
 import cudnn_compat as cudnn
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 TYPES = cudnn.data_type
 X = np.random.default_rng(0).standard_normal((5, 24)).astype(np.float32)
 ONES, ZERO = np.ones((1, 24), np.float32), np.zeros((1, 1), np.float32)

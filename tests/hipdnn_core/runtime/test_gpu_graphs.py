@@ -1,45 +1,25 @@
-"""Recording into a HIP graph, through the real CuPy wheel over the stand-in library."""
+"""Recording into a caller's graph, on a real GPU. `tests/rocm/test_hip_graphs.py` needs none."""
 
-import subprocess
-import sys
+import pytest
+import torch
 
-from tests.rocm import stand_in
-
-PROGRAM = """
-import ctypes
-import cupy, pytest
-from tests.rocm import stand_in_gpu as gpu
-from tests.cudnn_compat.face_graphs import built_linear, cudnn
-
-def nodes():
-    count = ctypes.c_size_t()
-    gpu.library.hipGraphGetNodes(target, None, ctypes.byref(count))
-    return count.value
-
-handle, target = cudnn.create_handle(), ctypes.c_void_p()
-gpu.library.hipGraphCreate(ctypes.byref(target), 0)
-graph = built_linear(handle=handle).graph
-first, second = ({uid: base + 0x1000 * uid for uid in (1, 2, 3)} for base in (0x10000, 0x20000))
-
-with pytest.raises(RuntimeError, match="must hold just what populating it added"):
-    graph.update_cuda_graph(handle, first, 0, target.value)
-with pytest.raises(ValueError, match="no buffer"):
-    graph.populate_cuda_graph(handle, {}, 0, target.value)
-assert (nodes(), gpu.launches) == (0, [])
-
-for record, pack in [(graph.populate_cuda_graph, first), (graph.update_cuda_graph, second)]:
-    record(handle, pack, 0, target.value)
-    launch = gpu.launches.pop()
-    assert (nodes(), gpu.launches) == (1, [])
-    assert launch.stream == gpu.counter("captured_stream") != 0
-    assert set(pack.values()) <= {int.from_bytes(argument, "little") for argument in launch.arguments}
-
-with pytest.raises(RuntimeError, match="must be empty"):
-    graph.populate_cuda_graph(handle, first, 0, target.value)
-"""
+import cudnn_compat as cudnn
+from tests.cudnn_compat.face_graphs import built_linear
 
 
-def test_populate_and_update_capture_the_launch_into_one_node(tmp_path):
-    environment = stand_in.environment(stand_in.build(tmp_path), ["gfx942"])
-    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, env=environment)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_populated_graph_replays_and_takes_other_buffers():
+    handle, target = cudnn.create_handle(), torch.cuda.CUDAGraph(keep_graph=True)
+    made = built_linear(handle=handle)
+    with torch.cuda.graph(target):
+        pass
+
+    for record in (made.graph.populate_cuda_graph, made.graph.update_cuda_graph):
+        a, b = torch.randn(1, 4, 8), torch.randn(1, 8, 5)
+        pack = {1: a.cuda(), 2: b.cuda(), 3: torch.full((1, 4, 5), torch.nan, device="cuda")}
+        record(handle, pack, 0, target.raw_cuda_graph())
+        assert pack[3].isnan().all()
+        target.instantiate()
+        target.replay()
+        torch.testing.assert_close(pack[3].cpu(), (a @ b).relu())
