@@ -11,7 +11,7 @@ from ..graph.node import Attr, Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from .declaration import declare
-from .quantization import check_scales
+from .quantization import TILE_ROWS, check_scales
 
 MASK_TILE = 128
 """One bit of a block mask switches a square of this side."""
@@ -100,6 +100,15 @@ def scale_blocks(node: Node) -> dict[str, Shape]:
     if node.op is sdpa:
         return {"q": _ALONG_DEPTH, "k": _ALONG_DEPTH, "v": _ALONG_SEQUENCE}
     return dict.fromkeys(("q", "k", "v", "do"), _ALONG_DEPTH) | dict.fromkeys(("q_t", "k_t", "do_t"), _ALONG_SEQUENCE)
+
+
+def joins_heads(node: Node, port: str) -> bool:
+    """Whether the scales of all heads are tiled as one matrix, as cuDNN has them where blocks lie along the sequence.
+
+    With a single row of tiles, that is the same as one matrix for each head.
+    """
+    scales = node[f"descale_{port}"]
+    return bool(scales.reordering) and scale_blocks(node)[port] == _ALONG_SEQUENCE and scales.dims[3] > TILE_ROWS
 
 
 def narrow_type(node: Node, port: str) -> DataType | None:
@@ -348,3 +357,9 @@ def _check_scales(node: Node) -> None:
         if scales.dtype != DataType.FP8_E8M0:
             raise node.invalid(f"descale_{port} is {scales} of type {scales.dtype.name}, but descale_q is FP8_E8M0")
         check_scales(node, scales, tensor, blocks)
+        outer = zip(scales.dims[:2], scales.strides, packed_strides(scales.dims))
+        if joins_heads(node, port) and any(size > 1 and stride != packed for size, stride, packed in outer):
+            raise node.invalid(
+                f"descale_{port} is {scales}, whose F8_128x4 tiles run through all heads, so its first strides must be "
+                f"{list(packed_strides(scales.dims)[:2])}, not {list(scales.strides[:2])}"
+            )

@@ -19,7 +19,8 @@ class ScaleOrder:
     reshape to the tensor's dims, and each scale is at its own index.
 
     Each matrix of the last two axes is stored as row-major tiles of 128 rows by 4 columns, where columns count blocks.
-    Within a tile, the scale of row r and column c is at 16 * (r % 32) + 4 * (r // 32) + c.
+    Within a tile, the scale of row r and column c is at 16 * (r % 32) + 4 * (r // 32) + c. Matrices that are `joined`
+    count as one, side by side, so that each row of tiles runs through all of them.
     """
 
     to_memory: Shape
@@ -27,17 +28,18 @@ class ScaleOrder:
     untile: Shape
 
     @classmethod
-    def of(cls, scale: TensorAttributes, blocks: Sequence[int]) -> "ScaleOrder":
+    def of(cls, scale: TensorAttributes, blocks: Sequence[int], joined: bool = False) -> "ScaleOrder":
         *batch, rows, columns = _rows_then_columns(blocks)
         first = len(batch)
         inner = stride_order(scale.dims[first:], scale.strides[first:])
-        tiles = scale.dims[rows] // TILE_ROWS, scale.dims[columns] // TILE_COLUMNS
-        row_parts, column_parts = (0, 3, 2), (1, 4)
+        outer, row_tiles = list(scale.dims[:first]), 0 if joined else first
+        outer.insert(row_tiles, scale.dims[rows] // TILE_ROWS)
+        row_parts, column_parts = (row_tiles, first + 3, first + 2), (first + 1, first + 4)
         parts = row_parts + column_parts if rows < columns else column_parts + row_parts
         return cls(
             (*batch, *(first + axis for axis in inner)),
-            (*scale.dims[:first], *tiles, 32, TILE_ROWS // 32, TILE_COLUMNS),
-            (*batch, *(first + axis for axis in parts)),
+            (*outer, scale.dims[columns] // TILE_COLUMNS, 32, TILE_ROWS // 32, TILE_COLUMNS),
+            (*(axis + joined for axis in batch), *parts),
         )
 
 

@@ -23,6 +23,7 @@ _BOTH_WAYS = {
     "wide_heads": Recipe(batch=1, heads=(1, 1, 1), depth=(256, 256), scale=0.0625),
     "fp8": Recipe(heads=(2, 1, 1), keys=140, depth=(64, 64), scale=0.125, right=100, sink=True, scaling="tensor"),
     "mxfp8": Recipe(batch=1, heads=(2, 1, 1), keys=70, depth=(64, 64), scale=0.0625, scaling="block"),
+    "mxfp8_wide_heads": Recipe(heads=(2, 2, 2), keys=140, depth=(192, 160), scale=0.03125, scaling="block"),
 }
 _FORWARD_ONLY = {
     "decode": Recipe(batch=1, heads=(8, 2, 2), queries=1, keys=1100, sink=True, row_outputs=("max", "sum_exp")),

@@ -176,7 +176,8 @@ class Declared:
         spread = scales.repeat(32, 3)[:, :, :rows, :summed]
         self.data.setdefault(port, spread.mT if along_sequence else spread)
         tiled = scales.reshape(batch, heads, -1, 4, 32, padded[3] // 4, 4).transpose(0, 1, 2, 5, 4, 3, 6)
-        stored = tiled.reshape(padded).mT if along_sequence else tiled.reshape(padded)
+        # Along the sequence, the first 128 rows of every head come before the next 128 of any.
+        stored = np.moveaxis(tiled, 2, 0).reshape(padded).mT if along_sequence else tiled.reshape(padded)
         strides = packed_strides(stored.shape, (0, 1, 3, 2) if along_sequence else None)
         tensor = self.c.input(stored.shape, DataType.FP8_E8M0, stored, strides)
         return tensor.set_reordering_type(self.c.cudnn.tensor_reordering.F8_128x4)

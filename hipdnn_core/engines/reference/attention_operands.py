@@ -8,7 +8,7 @@ import numpy as np
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
-from ...ops.attention import describe, length_port, scale_blocks
+from ...ops.attention import describe, joins_heads, length_port, scale_blocks
 from ...runtime import host_memory
 from .quantization import element_scales
 from .values import Values, round_to
@@ -30,7 +30,7 @@ class Operands:
         self.dtype = np.float64 if DataType.DOUBLE in (node.compute_type, node["q"].dtype) else np.float32
         self._dequantized = {
             port: values.read(node[port], self.dtype)
-            * element_scales(values, node[f"descale_{port}"], blocks, node[port].dims)
+            * element_scales(values, node[f"descale_{port}"], blocks, node[port].dims, joins_heads(node, port))
             for port, blocks in scale_blocks(node).items()
         }
         self._results: dict[str, np.ndarray] = {}

@@ -18,10 +18,12 @@ from ...ops.quantization import (
 from .values import Values, computes, round_to
 
 
-def _in_index_order(stored: np.ndarray, scale: TensorAttributes, blocks: Sequence[int]) -> np.ndarray:
+def _in_index_order(
+    stored: np.ndarray, scale: TensorAttributes, blocks: Sequence[int], joined: bool = False
+) -> np.ndarray:
     if not scale.reordering:
         return stored
-    order = ScaleOrder.of(scale, blocks)
+    order = ScaleOrder.of(scale, blocks, joined)
     return stored.transpose(order.to_memory).reshape(order.tiled).transpose(order.untile).reshape(scale.dims)
 
 
@@ -32,10 +34,12 @@ def _spread(scales: np.ndarray, blocks: Sequence[int], dims: Sequence[int]) -> n
     return scales
 
 
-def element_scales(values: Values, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int]) -> np.ndarray:
+def element_scales(
+    values: Values, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int], joined: bool = False
+) -> np.ndarray:
     """The scale of each element of a tensor of these dims, in an array that broadcasts to them."""
     stored = values.read(scale, np.float64 if scale.dtype == DataType.DOUBLE else np.float32)
-    return _spread(_in_index_order(stored, scale, blocks), blocks, dims)
+    return _spread(_in_index_order(stored, scale, blocks, joined), blocks, dims)
 
 
 @computes(block_scale_dequantize)

@@ -160,3 +160,29 @@ def test_an_offset_past_32_bits_reads_as_a_compact_copy(any_device, paged):
     build_for(c.lowered(), any_device).run(buffers, None, any_device, 0)
     want = torch.nn.functional.scaled_dot_product_attention(compact.double(), *[compact[pages].double()] * 2)
     torch.testing.assert_close(got.double(), want, atol=2e-3, rtol=2e-3)
+
+
+def wide_mxfp8():
+    recipe = Recipe(batch=2, heads=(3, 3, 3), queries=2, keys=160, depth=(32, 192), scaling="block", row_outputs=())
+    declared = declare(recipe, DataType.FP8_E4M3, q=0.0, v=1.0)
+    return declared, tensor_named(declared, "descale_v")
+
+
+def test_scales_along_the_sequence_are_tiled_across_all_heads(any_device):
+    """Every key weighs the same and V is 1, so O is the mean of a row's five scales. One of all is 2^4, the rest 1."""
+    (declared, scales), (batch, head, row, block) = wide_mxfp8(), (1, 0, 170, 4)
+    column, columns = (batch * 3 + head) * 8 + block, 2 * 3 * 8
+    stored = np.ones(scales.volume)
+    stored[row // 128 * 128 * columns + column // 4 * 512 + row % 32 * 16 + row % 128 // 32 * 4 + column % 4] = 16
+    c, want = declared.c, np.ones((2, 3, 2, 192))
+    c.inputs[scales.get_uid()] = stored.reshape(2, 3, 256, 8).mT.astype(ml_dtypes.float8_e8m0fnu)
+    want[batch, head, :, row] = (4 + 16) / 5
+    got = run_plan(build_for(c.lowered(), any_device), c.inputs)[declared.outputs["o"].get_uid()]
+    np.testing.assert_allclose(got.astype(np.float64), want, rtol=1e-3)
+
+
+def test_scales_that_are_tiled_across_heads_must_have_no_gaps():
+    declared, scales = wide_mxfp8()
+    scales.set_stride([3 * 4096, 4096, 1, 8])
+    with pytest.raises(ValueError, match=r"descale_v .* must be \[6144, 2048\], not \[12288, 4096\]"):
+        declared.c.graph.validate()

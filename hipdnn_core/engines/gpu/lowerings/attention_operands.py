@@ -7,7 +7,7 @@ from typing import Any
 from ....graph.node import Node
 from ....graph.tensor import TensorAttributes
 from ....graph.types import DataType
-from ....ops.attention import describe, length_port, scale_blocks
+from ....ops.attention import describe, joins_heads, length_port, scale_blocks
 from ..access import Space
 from ..expressions import Expr, Outlet, apply, constant, load, number
 from ..launch import Described, Fused, Record, power_of_two, size
@@ -196,8 +196,8 @@ class Operands:
         return apply("{0} * {1}", INT64, self._entry(tensor.ragged_offset, skipped), multiplier)
 
     def _dequantized(self, port: str) -> View:
-        tensor, dtype = self.node[port], DataType.BFLOAT16
-        scales = element_scales(self.planner, self.node[f"descale_{port}"], self.blocks[port], tensor.dims)
+        tensor, dtype, joined = self.node[port], DataType.BFLOAT16, joins_heads(self.node, port)
+        scales = element_scales(self.planner, self.node[f"descale_{port}"], self.blocks[port], tensor.dims, joined)
         view = temporary(tensor.dims, dtype, padded_strides(tensor.dims, 3, dtype, 128))
         self.planner.store(times(self.planner.read(tensor).to(FLOAT), scales.to(FLOAT)), view)
         return view

@@ -26,12 +26,14 @@ from ..steps import Step
 from ..storage import STORAGE, round_up
 
 
-def _in_index_order(view: View, scale: TensorAttributes, blocks: Sequence[int]) -> tuple[View, list[list[int]]]:
+def _in_index_order(
+    view: View, scale: TensorAttributes, blocks: Sequence[int], joined: bool = False
+) -> tuple[View, list[list[int]]]:
     """The scales as a view with each at its own index, and for each of their axes, the view's axes that make it up."""
     rank = len(scale.dims)
     if not scale.reordering or 0 in scale.dims:
         return view, [[axis] for axis in range(rank)]
-    order = ScaleOrder.of(scale, blocks)
+    order = ScaleOrder.of(scale, blocks, joined)
     tiled = view.transposed(order.to_memory).reshaped(order.tiled)
     assert tiled is not None
     cut = rank + 1 if order.untile[rank - 2] == rank - 2 else rank  # rows are made of three axes, and columns of two
@@ -39,14 +41,15 @@ def _in_index_order(view: View, scale: TensorAttributes, blocks: Sequence[int]) 
     return tiled.transposed(order.untile), [[axis] for axis in range(rank - 2)] + parts
 
 
-def element_scales(planner: Planner, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int]) -> Expr:
+def element_scales(
+    planner: Planner, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int], joined: bool = False
+) -> Expr:
     """The scale of each element of a tensor of these dims, in the scales' type. Any later step can compute it."""
     if scale.volume == 1:
         return planner.read(scale)
-    stored = planner.view(
-        scale, fits=lambda view: not scale.reordering or view.strides[-2:] == scale.strides[-2:], strides=scale.strides
-    )
-    view, parts = _in_index_order(stored, scale, blocks)
+    tiled = slice(0 if joined else -2, None) if scale.reordering else slice(0)
+    stored = planner.view(scale, fits=lambda view: view.strides[tiled] == scale.strides[tiled], strides=scale.strides)
+    view, parts = _in_index_order(stored, scale, blocks, joined)
     index_type = DataType.INT64 if view.is_wide else DataType.INT32
     direct, terms = list(stored.dims), []
     indices: list[Expr] = []
@@ -64,7 +67,8 @@ def element_scales(planner: Planner, scale: TensorAttributes, blocks: Sequence[i
         terms.append(f"{index} * {{{len(indices)}}}")
         indices.append(number(view.strides[outermost], index_type))
     shift = apply(" + ".join(terms), index_type, *indices) if terms else None
-    return load(replace(stored, dims=tuple(direct)), shift)
+    strides = view.strides[: len(dims) - 2] + stored.strides[-2:] if joined else stored.strides
+    return load(replace(stored, dims=tuple(direct), strides=strides), shift)
 
 
 def _fits_bfloat16(planner: Planner, node: Node) -> bool:
