@@ -36,7 +36,8 @@ def test_hides(then):
     + "def test_expects():\n    with pytest.raises(ValueError):\n        refuse()",
     "test/python/test_broken.py": "import no_such_module",
     "test/python/fe_api/test_left_out.py": "def test_no():\n    assert False",
-    "samples/llm_coverage/test_crash.py": "import os\ndef test_crash():\n    os._exit(70)",
+    "test/python/test_very_last_crashes.py": "import os\ndef test_crash():\n    os._exit(70)",
+    "samples/llm_coverage/test_both.py": "def test_one():\n    pass\nassert __name__ != '__main__'",
     **{
         f"samples/python/{name}.ipynb": json.dumps(
             {"cells": [{"cell_type": "markdown", "source": ["# ("]}, {"cell_type": "code", "source": source}]}
@@ -58,8 +59,10 @@ def test_only_what_ran_and_hid_no_refusal_has_passed(tmp_path):
         "test_hides.py": (0, 2),
         "test_expects.py": (1, 0),
         "test_broken.py": (0, 1),
-        "test_crash.py": (0, 1),
-        "samples/llm_coverage": (0, 1),
-        "notebooks": (1, 1),
+        "test_very_last_crashes.py": (0, 1),
+        "test/python": (0, 1),
+        "test_both.py": (1, 0),
+        "samples/llm_coverage, as programs": (0, 1),
+        "samples/python, as programs": (1, 1),
     }
     assert "matmul" in files["test_hides.py"]["note"].lower() and "no_such_module" in files["test_broken.py"]["note"]

@@ -129,6 +129,13 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
+        "An FP4_E2M1 output of RMS norm and SiLU under `heur_mode.OPENSOURCE`",
+        "It is rounded like any output. NVIDIA's engine scales it by blocks, and leaves the scales in the workspace.",
+        "Declare a `block_scale_quantize`.",
+        "cudnn.heur_mode.OPENSOURCE",
+    ),
+    Divergence(
+        "cuDNN",
         "`heur_mode`",
         "Every mode gives the same list of plans.",
         "Nothing. To choose by time, loop over the plans or run `cudnn-compat tune`.",

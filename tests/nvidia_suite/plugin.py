@@ -1,4 +1,4 @@
-"""The pytest plugin of one worker: it draws the cases, runs notebooks, and finds the refusals that tests hide."""
+"""The pytest plugin of one worker: it draws the cases, runs the samples, and finds the refusals that tests hide."""
 
 import inspect
 import json
@@ -23,15 +23,19 @@ def pytest_addoption(parser):
 
 
 def pytest_collect_file(file_path, parent):
-    return Notebook.from_parent(parent, path=file_path) if file_path.suffix == ".ipynb" else None
+    is_script = file_path.suffix == ".py" and file_path.parent.name == "llm_coverage"  # it holds tests as well
+    return Sample.from_parent(parent, path=file_path) if is_script or file_path.suffix == ".ipynb" else None
 
 
-class Notebook(pytest.File):
+class Sample(pytest.File):
+    """A script or a notebook, as a program."""
+
     def collect(self):
         def run(tmp_path):
-            cells = json.loads(self.path.read_bytes())["cells"]
-            program = tmp_path / "cells.py"
-            program.write_text("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"))
+            program = self.path
+            if program.suffix == ".ipynb":
+                cells, program = json.loads(program.read_bytes())["cells"], tmp_path / "cells.py"
+                program.write_text("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"))
             subprocess.run([sys.executable, program], cwd=tmp_path, check=True)
 
         yield pytest.Function.from_parent(self, name=self.path.stem, callobj=run)
@@ -48,7 +52,8 @@ def pytest_make_collect_report(collector):
 def pytest_runtestloop(session):
     ledger, functions = session.config.option.ledger, defaultdict(list)
     for item in session.items:
-        functions["notebooks" if item.path.suffix == ".ipynb" else item.path.name, item.originalname].append(item)
+        file = f"samples/{item.path.parent.name}, as programs" if isinstance(item.parent, Sample) else item.path.name
+        functions[file, item.originalname].append(item)
     for (file, function), items in functions.items():
         wanted = session.config.option.cases * (2 if "fuzzer" in file else 1)
         random.Random(f"{session.config.option.draw} {function}").shuffle(items)
@@ -78,4 +83,4 @@ def reason_of(report):
     else:
         crash = getattr(report.longrepr, "reprcrash", None)
         text = crash.message if crash else report.longreprtext.splitlines()[-1]
-    return text.partition("\n")[0][:120]
+    return text.partition("\n")[0][:160]
