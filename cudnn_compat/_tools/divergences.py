@@ -220,6 +220,14 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
+        "F8_128x4 scales of the tokens of `moe_grouped_matmul`",
+        "Row r of the tokens has row r of the scales. cuDNN starts each group's scales on a new tile of 128 rows, and "
+        "so may read past the declared dims.",
+        "Start each group on a multiple of 128 rows, where the two agree, or tile all tokens' scales as one matrix.",
+        "graph.moe_grouped_matmul",
+    ),
+    Divergence(
+        "cuDNN",
         "`is_negative_scale` of `block_scale_dequantize`",
         "A scale always counts with its sign; Blackwell drops the sign when this is False.",
         "Pass scales that are not negative.",
