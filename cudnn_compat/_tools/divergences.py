@@ -168,8 +168,8 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
-        "Tests that expect `cudnnGraphNotSupportedError`",
-        "They fail, since graphs that cuDNN has no engine for run here.",
+        "Tests that expect `cudnnGraphNotSupportedError`, or skip on it",
+        "They may fail, since graphs that cuDNN has no engine for run here.",
         "Check the result in their place.",
     ),
     Divergence(

@@ -62,7 +62,7 @@ def setup(args):
     return (
         f"{', '.join(names)}. One run of `python -m tests.nvidia_suite`: unedited, through the alias, with "
         f"NVIDIA_TF32_OVERRIDE=0, and at least {args.cases} cases of each test function that has so many "
-        f"(draw {args.draw}). A note gives the commonest reason."
+        f"(draw {args.draw}). A note gives the commonest reason, and the porting guide explains the failures."
     )
 
 
