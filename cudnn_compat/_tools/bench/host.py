@@ -1,5 +1,6 @@
 """What the host spends before a first execute: importing, declaring and building."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -41,6 +42,7 @@ class _Build:
             with scratch_memory(current_device(), 1):
                 pass  # the driver makes its context at the first allocation, which is no part of a build
             for figure, workload in self.workloads.items():
+                gc.collect()  # the imports leave a full collection due, which takes several times as long as a build
                 start = perf_counter()
                 OurPlan().load(workload)
                 times[figure] = (perf_counter() - start) * 1e3
