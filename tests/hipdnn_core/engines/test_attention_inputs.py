@@ -105,6 +105,14 @@ def test_bottom_right_with_more_queries_than_keys(any_device):
     np.testing.assert_allclose(o[:, :, 2], declared.data["v"][:, :, 0], rtol=1e-6)
 
 
+@both_ways
+def test_a_bottom_right_band_that_whole_blocks_of_queries_miss(any_device, backward):
+    band = {"left": 8, "right": 8, "bottom_right": True, "alibi": True}
+    results = checked(any_device, declare(Recipe(backward, 1, (2, 2, 2), 300, 32, **band)))
+    rows = results["dq" if backward else "o"]
+    assert not rows[:, :, :260].any() and rows[:, :, 261:].any(-1).all()
+
+
 @pytest.mark.parametrize("dims", [(4, 1, 1, 32), (4, 4, 32, 32), (1, 1, 32, 32), (1, 4, 32, 1), (32, 32)], ids=str)
 def test_dbias_is_summed_over_the_broadcast_dims(any_device, dims):
     checked(any_device, declare(Recipe(True, 4, (4, 4, 4), 32, 32, bias=dims, sink=True)))
