@@ -47,7 +47,7 @@ def element_scales(
     """The scale of each element of a tensor of these dims, in the scales' type. Any later step can compute it."""
     if scale.volume == 1:
         return planner.read(scale)
-    tiled = slice(0 if joined else -2, None) if scale.reordering else slice(0)
+    tiled = slice(0 if joined else -2, None) if scale.reordering else slice(0)  # the axes whose strides must stay
     stored = planner.view(scale, fits=lambda view: view.strides[tiled] == scale.strides[tiled], strides=scale.strides)
     view, parts = _in_index_order(stored, scale, blocks, joined)
     index_type = DataType.INT64 if view.is_wide else DataType.INT32
@@ -67,6 +67,7 @@ def element_scales(
         terms.append(f"{index} * {{{len(indices)}}}")
         indices.append(number(view.strides[outermost], index_type))
     shift = apply(" + ".join(terms), index_type, *indices) if terms else None
+    # Joined matrices are interleaved, so the step from one to the next is not the declared one.
     strides = view.strides[: len(dims) - 2] + stored.strides[-2:] if joined else stored.strides
     return load(replace(stored, dims=tuple(direct), strides=strides), shift)
 
