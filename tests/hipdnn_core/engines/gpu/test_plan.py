@@ -133,6 +133,7 @@ def test_executes_and_graphs_leak_nothing(device):
         for turn in range(graphs):
             call.executable = build_for(scaled_chain(64 - turn % 50).lowered(), device)
             call()
+        sys._clear_type_cache()  # it holds on to names, by chance
         gc.collect()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
         return np.array([sys.getallocatedblocks(), resident, on_gpu and torch.cuda.mem_get_info()[0]])
