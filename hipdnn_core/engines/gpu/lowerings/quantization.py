@@ -67,8 +67,7 @@ def element_scales(
         terms.append(f"{index} * {{{len(indices)}}}")
         indices.append(number(view.strides[outermost], index_type))
     shift = apply(" + ".join(terms), index_type, *indices) if terms else None
-    # Joined matrices are interleaved, so the step from one to the next is not the declared one.
-    strides = view.strides[: len(dims) - 2] + stored.strides[-2:] if joined else stored.strides
+    strides = tuple(view.strides[part[0]] if len(part) == 1 else step for part, step in zip(parts, stored.strides))
     return load(replace(stored, dims=tuple(direct), strides=strides), shift)
 
 
