@@ -2,6 +2,7 @@ import gc
 import mmap
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -123,6 +124,30 @@ def test_a_plan_runs_inside_stream_capture():
 
 @pytest.mark.slow
 def test_executes_and_graphs_leak_nothing(device):
+    on_gpu = device.kind is DeviceKind.GPU
+    call = Call(build_for(scaled_chain().lowered(), device), 2)
+
+    def memory_after(executes, graphs):
+        for _ in range(executes):
+            call()
+        for turn in range(graphs):
+            build_for(scaled_chain(64 + turn % 50).lowered(), device)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], on_gpu and torch.cuda.mem_get_info()[0]
+
+    memory_after(5, 50)
+    tracemalloc.start()
+    try:
+        before, after = memory_after(5, 50), memory_after(*((100_000, 500) if on_gpu else (50, 500)))
+    finally:
+        tracemalloc.stop()
+    assert after[0] - before[0] < 200_000
+    assert after[1] >= before[1]
+
+
+@pytest.mark.slow
+def test_graphs_that_are_run_and_dropped_leak_nothing(device):
+    """Coarser than tracing, which is too slow for 10,000 builds and does not see the driver's memory."""
     on_gpu = device.kind is DeviceKind.GPU
     call = Call(build_for(scaled_chain().lowered(), device), 2)
 
