@@ -8,15 +8,11 @@ from hipdnn_core import (
     CausalConv1dActivation,
     DataType,
     Device,
-    Executable,
-    GraphModel,
-    Handle,
-    Program,
     TensorAttributes,
     current_device,
     packed_strides,
-    scratch_memory,
 )
+from hipdnn_core.internal import Executable, GraphModel, Program, scratch_memory
 
 from .errors import InvalidValueError, translated
 
@@ -112,7 +108,4 @@ def plan_for(
         (inputs if port in op.inputs else outputs)[port] = tensor
     program = Program(GraphModel(compute_type=DataType.DOUBLE if types[0] == DataType.DOUBLE else DataType.FLOAT))
     program.model.add(op, {**inputs, "activation": activation}, outputs)
-    program.lower(Handle(device))
-    program.create_plans()
-    program.build_plans()
-    return program.executable()
+    return program.compile(device)

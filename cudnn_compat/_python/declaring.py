@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from hipdnn_core import OPS, Program, ScalarType, TensorAttributes, layout_of, packed_strides
+from hipdnn_core import OPS, ScalarType, TensorAttributes, packed_strides
+from hipdnn_core.internal import Program, layout_of
 
 from . import enums, tensors
 from .errors import translated

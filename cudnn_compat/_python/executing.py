@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from operator import index as as_int
 from typing import Any
 
-from hipdnn_core import Device, DeviceKind, Executable, GraphError, TensorAttributes, current_device, record_gpu_graph
+from hipdnn_core import Device, DeviceKind, GraphError, TensorAttributes, current_device
+from hipdnn_core.internal import Executable, record_gpu_graph
 
 from .building import Building
 from .errors import to_face_error, translated

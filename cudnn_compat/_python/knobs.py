@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from operator import index
 from typing import Any
 
-from hipdnn_core import Engine, IntConstraint, Program
+from hipdnn_core import Engine, IntConstraint
+from hipdnn_core.internal import Program
 
 from .enums import knob_type
 from .errors import cudnnGraphNotSupportedError

@@ -3,7 +3,8 @@
 import json
 from operator import index
 
-from hipdnn_core import GraphModel, KernelCache, Program
+from hipdnn_core import KernelCache
+from hipdnn_core.internal import GraphModel, Program
 
 from . import enums
 from .attention import AttentionOps

@@ -5,7 +5,8 @@ from functools import cache
 from operator import index
 from typing import Any, Self
 
-from hipdnn_core import DataType, TensorAttributes, data_type_of
+from hipdnn_core import DataType, TensorAttributes
+from hipdnn_core.internal import data_type_of
 
 from . import enums
 

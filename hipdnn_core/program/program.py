@@ -1,5 +1,6 @@
 """A graph with its plans. Every method raises GraphError on failure and then leaves the program as it was."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 
@@ -72,6 +73,20 @@ class Program:
         self.plans, self.active = [], None
         log.info("lowered the graph %r with %d node(s) for %s", self.graph.name, len(self.graph.nodes), self.device)
         log_graph(self.graph)
+
+    def compile(
+        self, device: Device, knobs: Mapping[str, KnobValue] | None = None, build_all: bool = False
+    ) -> Executable:
+        """Lower the graph for a device and build its best plan, or the best engine's plan with these knobs."""
+        staged = copy.copy(self)
+        staged.lower(Handle(device))
+        if knobs:
+            staged.plans = [staged.plan_with(staged.ranked_engines()[0], knobs)]
+        else:
+            staged.create_plans()
+        staged.build_plans(build_all)
+        vars(self).update(vars(staged))
+        return self.executable()
 
     def engine(self, engine_id: int) -> Engine:
         for engine in self._require_lowered()[2]:

@@ -10,7 +10,6 @@ from ..graph.model import OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from ..program.executable import Executable
-from ..program.handle import Handle
 from ..program.plans import offered_plans
 from ..program.program import Program
 from ..runtime.device import CPU, Device, DeviceKind
@@ -77,14 +76,7 @@ def run_plan(
 
 def build_for(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue] | None = None) -> Executable:
     """The default plan of a graph for a device, or the best engine's plan with these knobs."""
-    program = Program(graph.copy()[0])
-    program.lower(Handle(device))
-    if knobs:
-        program.plans = [program.plan_with(program.ranked_engines()[0], knobs)]
-    else:
-        program.create_plans()
-    program.build_plans()
-    return program.executable()
+    return Program(graph.copy()[0]).compile(device, knobs)
 
 
 def build_reference(graph: OpGraph) -> Executable:

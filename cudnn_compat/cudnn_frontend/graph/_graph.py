@@ -9,18 +9,15 @@ from hipdnn_core import (
     BuildPlanPolicy,
     Error,
     ErrorCode,
-    Executable,
     GraphError,
     Handle,
     HeuristicMode,
     NumericalNote,
     Out,
-    Program,
     ScalarType,
     TensorAttributes,
-    record_gpu_graph,
-    returns_error,
 )
+from hipdnn_core.internal import Executable, Program, record_gpu_graph, returns_error
 
 from ..._python import knobs as knob_names
 from ..._python.errors import cudnnGraphNotSupportedError

@@ -5,7 +5,8 @@ from copy import copy
 from typing import Any
 
 import hipdnn_core
-from hipdnn_core import DataType, PointwiseMode, SdpaAttributes, SdpaBackwardAttributes, TensorAttributes, operation
+from hipdnn_core import DataType, PointwiseMode, SdpaAttributes, SdpaBackwardAttributes, TensorAttributes
+from hipdnn_core.internal import operation
 
 from ._attributes import DiagonalBandMask_attributes
 from .attn.score_modifiers import _apply, _indices

@@ -1,0 +1,25 @@
+"""What `cudnn_compat` needs of the core beyond its public API. These names may change in any release.
+
+Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
+"""
+
+from .graph.model import GraphModel
+from .native.operations import operation
+from .native.results import returns_error
+from .program.executable import Executable
+from .program.program import Program
+from .runtime.buffers import data_type_of, layout_of
+from .runtime.gpu_graphs import record_gpu_graph
+from .runtime.scratch import scratch_memory
+
+__all__ = [
+    "Executable",
+    "GraphModel",
+    "Program",
+    "data_type_of",
+    "layout_of",
+    "operation",
+    "record_gpu_graph",
+    "returns_error",
+    "scratch_memory",
+]
