@@ -6,10 +6,9 @@ from functools import wraps
 from threading import Lock
 from typing import Any, ParamSpec, TypeVar
 
-from ._python.declaring import TypeLike
 from ._python.enums import data_type, heur_mode
 from ._python.pygraph import pygraph
-from ._python.tensors import tensor
+from ._python.tensors import TypeLike, tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")

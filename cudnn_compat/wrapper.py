@@ -11,7 +11,8 @@ from typing import Any, Self
 from . import datatypes
 from ._python.enums import heur_mode
 from ._python.handles import create_handle, set_stream
-from ._python.pygraph import OP_METHODS, pygraph
+from ._python.ops import OP_METHODS
+from ._python.pygraph import pygraph
 from ._python.tensors import tensor
 
 __all__ = ["Graph", "get_default_handle"]

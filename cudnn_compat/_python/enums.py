@@ -1,6 +1,16 @@
 """NVIDIA's enums, with its numbers. The core takes them by name."""
 
+from collections.abc import Iterable
 from enum import Enum
+from typing import Any
+
+
+def members(kind: type, values: Iterable[Any]) -> list[Any]:
+    """The values as a list, each of which must be of this kind."""
+    found = [] if isinstance(values, str) else list(values)
+    if isinstance(values, str) or not all(isinstance(member, kind) for member in found):
+        raise TypeError(f"expected {kind.__name__} values, not {values!r}")
+    return found
 
 
 class _Enum(Enum):

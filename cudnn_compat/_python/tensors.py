@@ -10,6 +10,10 @@ from hipdnn_core.internal import data_type_of
 
 from . import enums
 
+TypeLike = Any
+"""A `cudnn.data_type`, a torch dtype or a NumPy dtype."""
+NOT_SET = enums.data_type.NOT_SET
+
 
 @cache
 def core_type(data_type: Any) -> DataType:

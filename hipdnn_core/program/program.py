@@ -74,6 +74,11 @@ class Program:
         log.info("lowered the graph %r with %d node(s) for %s", self.graph.name, len(self.graph.nodes), self.device)
         log_graph(self.graph)
 
+    def reopen(self) -> None:
+        """Drop the lowered graph and its plans, after a change to the model."""
+        self._lowered = None
+        self.plans, self.active = [], None
+
     def compile(
         self, device: Device, knobs: Mapping[str, KnobValue] | None = None, build_all: bool = False
     ) -> Executable:

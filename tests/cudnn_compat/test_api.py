@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cudnn_compat as cudnn
-from cudnn_compat._python.pygraph import OP_METHODS
+from cudnn_compat._python.ops import OP_METHODS
 
 LISTING = [line.split() for line in Path(__file__).with_name("api_1_23.txt").read_text().splitlines()]
 METHODS = {words[1]: words[2:] for words in LISTING if words[0] == "pygraph"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cudnn_compat as cudnn
-from cudnn_compat._python.pygraph import OP_METHODS
+from cudnn_compat._python.ops import OP_METHODS
 from cudnn_compat._tools.cli import make_parser
 from cudnn_compat._tools.divergences import markdown_table
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._python.declaring import NOT_SET
 from ..._python.enums import moe_grouped_matmul_mode
+from ..._python.tensors import NOT_SET
 from ..._python.torch_graphs import GraphCache
 
 __all__ = ["moe_grouped_matmul"]

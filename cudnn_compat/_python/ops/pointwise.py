@@ -4,11 +4,11 @@ from typing import Any
 
 from hipdnn_core import PointwiseMode as Mode
 
-from .declaring import NOT_SET, Declaring, TypeLike
-from .tensors import tensor
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily
 
 
-class PointwiseOps(Declaring):
+class PointwiseOps(OpFamily):
     def _pointwise(self, mode: Mode, compute_type: TypeLike, name: str, *operands: tensor, **options: Any) -> tensor:
         arguments: dict[str, Any] = dict(zip(("in_0", "in_1", "in_2"), operands), operation=mode, **options)
         return self._add("pointwise", name, compute_type, **arguments)["out_0"]

@@ -1,10 +1,10 @@
 """The matrix-product methods of `pygraph`."""
 
-from .declaring import NOT_SET, Declaring, TypeLike
-from .tensors import tensor
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily
 
 
-class MatmulOps(Declaring):
+class MatmulOps(OpFamily):
     def matmul(
         self, A: tensor, B: tensor, compute_data_type: TypeLike = NOT_SET, padding: float = 0.0, name: str = ""
     ) -> tensor:

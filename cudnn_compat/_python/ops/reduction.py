@@ -1,11 +1,11 @@
 """The reduction methods of `pygraph`."""
 
-from . import enums
-from .declaring import NOT_SET, Declaring, TypeLike
-from .tensors import tensor
+from .. import enums
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily
 
 
-class ReductionOps(Declaring):
+class ReductionOps(OpFamily):
     def reduction(
         self, input: tensor, mode: enums.reduction_mode, compute_data_type: TypeLike = NOT_SET, name: str = ""
     ) -> tensor:

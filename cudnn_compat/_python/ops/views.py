@@ -3,14 +3,14 @@
 import builtins
 from collections.abc import Sequence
 
-from . import enums
-from .declaring import NOT_SET, Declaring, TypeLike
-from .tensors import tensor
+from .. import enums
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily
 
 _TO_THE_END = 2**63 - 1
 
 
-class ViewOps(Declaring):
+class ViewOps(OpFamily):
     def reshape(
         self, input: tensor, name: str = "", reshape_mode: enums.reshape_mode = enums.reshape_mode.VIEW_ONLY
     ) -> tensor:

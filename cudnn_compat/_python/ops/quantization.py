@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from .declaring import NOT_SET, Declaring, TypeLike, renamed
-from .tensors import tensor
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily, renamed
 
 
-class QuantizationOps(Declaring):
+class QuantizationOps(OpFamily):
     def block_scale_dequantize(
         self,
         input: tensor,

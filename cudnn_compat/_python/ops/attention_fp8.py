@@ -1,9 +1,8 @@
 """The 8-bit attention methods of `pygraph`: one scale for each tensor (fp8), or for each 32 elements (MXFP8)."""
 
-from . import enums
+from .. import enums
+from ..tensors import NOT_SET, TypeLike, tensor
 from .attention_arguments import AttentionNodes, Dropout, Scale, ScoreMod, band, dropping, scaling, wants_stats
-from .declaring import NOT_SET, TypeLike
-from .tensors import tensor
 
 
 class Fp8AttentionOps(AttentionNodes):

@@ -1,11 +1,11 @@
 """The mixture-of-experts methods of `pygraph`."""
 
-from .declaring import Declaring, TypeLike, renamed
-from .enums import data_type, moe_grouped_matmul_mode
-from .tensors import tensor
+from ..enums import data_type, moe_grouped_matmul_mode
+from ..tensors import TypeLike, tensor
+from .base import OpFamily, renamed
 
 
-class MoeOps(Declaring):
+class MoeOps(OpFamily):
     def moe_grouped_matmul(
         self,
         token: tensor,

@@ -5,9 +5,9 @@ from typing import Any
 
 from hipdnn_core import OPS
 
-from .declaring import NOT_SET, Declaring, TypeLike, renamed
-from .enums import norm_forward_phase as Phase
-from .tensors import tensor
+from ..enums import norm_forward_phase as Phase
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily, renamed
 
 Results = list[Any]
 """Tensors in the order of the op's outputs."""
@@ -23,7 +23,7 @@ _NVIDIA_NAMES = {
 """Callers look results up by name; these are the ones that are not named after their port."""
 
 
-class NormOps(Declaring):
+class NormOps(OpFamily):
     def _norm(self, op: str, name: str, compute_type: TypeLike, wanted: Collection[str], **arguments: Any) -> Results:
         """Add a node. `wanted` names the optional outputs to make, if the op has them."""
         made = self._add(op, name, compute_type, wanted, **arguments)

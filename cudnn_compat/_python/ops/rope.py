@@ -1,10 +1,10 @@
 """The rotary-embedding methods of `pygraph`."""
 
-from .declaring import NOT_SET, Declaring, TypeLike, renamed
-from .tensors import tensor
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily, renamed
 
 
-class RopeOps(Declaring):
+class RopeOps(OpFamily):
     def rope(
         self,
         input: tensor,

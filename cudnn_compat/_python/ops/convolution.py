@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from . import enums
-from .declaring import NOT_SET, Declaring, TypeLike
-from .tensors import tensor
+from .. import enums
+from ..tensors import NOT_SET, TypeLike, tensor
+from .base import OpFamily
 
 _CROSS_CORRELATION = enums.convolution_mode.CROSS_CORRELATION
 
@@ -15,7 +15,7 @@ def _or_one_padding(method: Callable[..., tensor]) -> Callable[..., tensor]:
     """Add NVIDIA's other overload, in which one `padding` stands where `pre_padding` and `post_padding` do."""
 
     @wraps(method)
-    def call(self: Declaring, *args: Any, **keywords: Any) -> tensor:
+    def call(self: OpFamily, *args: Any, **keywords: Any) -> tensor:
         if "padding" in keywords:
             padding = keywords.pop("padding")
             return method(self, *args, pre_padding=padding, post_padding=padding, **keywords)
@@ -27,7 +27,7 @@ def _or_one_padding(method: Callable[..., tensor]) -> Callable[..., tensor]:
     return call
 
 
-class ConvolutionOps(Declaring):
+class ConvolutionOps(OpFamily):
     @_or_one_padding
     def conv_fprop(
         self,

@@ -1,10 +1,9 @@
 """The attention methods of `pygraph`. Q, K and V have the dims (batch, heads, sequence, head size)."""
 
-from . import enums
+from .. import enums
+from ..tensors import NOT_SET, TypeLike, tensor
 from .attention_arguments import Dropout, Scale, ScoreMod, band, dropping, scaling, wants_stats
 from .attention_fp8 import Fp8AttentionOps
-from .declaring import NOT_SET, TypeLike
-from .tensors import tensor
 
 
 class AttentionOps(Fp8AttentionOps):

@@ -5,9 +5,9 @@ from typing import Any
 
 from hipdnn_core import DataType, TensorAttributes
 
-from . import enums
-from .declaring import Declaring, TypeLike
-from .tensors import tensor
+from .. import enums
+from ..tensors import TypeLike, tensor
+from .base import OpFamily
 
 Arguments = dict[str, Any]
 Scale = float | tensor | None
@@ -62,7 +62,7 @@ def dropping(dropout: Dropout, backward: bool = False) -> Arguments:
     raise RuntimeError(f"dropout must be (probability, seed, offset) or ({', '.join(own_mask)})")
 
 
-class AttentionNodes(Declaring):
+class AttentionNodes(OpFamily):
     def _attention(
         self,
         op: str,
