@@ -6,6 +6,7 @@ from .comparison import Mismatch, assert_close
 from .execution import build_for, build_reference, run_guarded, run_plan
 from .harness import CpuReferenceGraphExecutor, GraphVerificationHarness
 from .inputs import global_test_seed, seeded_inputs
+from .machine_code.report import KernelReport, LoopReport, report_kernel, report_plan
 from .tuning import Timing, tune_graph
 from .validators import AllCloseValidator, RmsValidator
 from .verification import verify_graph, verify_plan
@@ -15,6 +16,8 @@ __all__ = [
     "CpuReferenceGraphExecutor",
     "GraphTensorBundle",
     "GraphVerificationHarness",
+    "KernelReport",
+    "LoopReport",
     "Mismatch",
     "RmsValidator",
     "Timing",
@@ -23,6 +26,8 @@ __all__ = [
     "build_reference",
     "describe_driver",
     "global_test_seed",
+    "report_kernel",
+    "report_plan",
     "run_guarded",
     "run_plan",
     "seeded_inputs",
