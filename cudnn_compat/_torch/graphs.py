@@ -1,0 +1,161 @@
+"""Runs graphs on torch tensors, on the tensors' device and torch's current stream, through the one plan cache."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hipdnn_core import (
+    OPS,
+    Device,
+    DeviceKind,
+    GraphError,
+    PointwiseMode,
+    TensorAttributes,
+    current_device,
+    find_device,
+)
+from hipdnn_core.internal import Executable, GraphModel, Program, data_type_of
+
+from .._python.errors import to_face_error
+from .private import current_stream
+
+MAX_PLANS = 512
+"""Of each of the cache's two levels. The oldest make room."""
+
+Tensors = Mapping[str, TensorAttributes]
+Declare = Callable[..., object]
+"""`declare(graph, tensors, **options)` adds the nodes. Its graph serves other sizes too, so it reads none."""
+
+
+class _Key(NamedTuple):
+    declare: Declare
+    place: int | Device
+    """A GPU's ordinal, which is quicker to hash than its device, or the device that serves host tensors."""
+    options: tuple[tuple[str, Hashable], ...]
+    layouts: tuple[tuple[Any, ...], ...]
+    """Name, type, dims and strides of each tensor; or name, type and rank, for a graph of any sizes."""
+
+
+_graphs: OrderedDict[_Key, tuple[str, Executable]] = OrderedDict()
+"""Each graph's plan and that plan's name, built for the sizes that came first."""
+_sized: OrderedDict[tuple[Any, ...], Executable] = OrderedDict()
+"""Those plans with sizes bound. The keys are plain tuples with the fields of `_Key`, which are quicker to make."""
+
+
+def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> None:
+    """Run the graph that `declare` makes of the tensors that are not None, inputs and outputs alike.
+
+    The first tensor gives the device and the compute type.
+    """
+    arrays, layouts = [], []
+    for name, array in tensors.items():
+        if array is not None:
+            arrays.append(array)
+            layouts.append((name, array.dtype, array.shape, array.stride()))
+    first = arrays[0]
+    place: int | Device
+    try:
+        if first.is_cuda:
+            place = first.get_device()
+            device, stream = _gpu(place), current_stream(place)
+        else:
+            place = device = _host_device(first.device)
+            stream = 0
+        key = declare, place, tuple(options.items()), tuple(layouts)
+        executable = _sized.get(key) or _remember(_sized, key, _bind_sizes(_Key(*key), device))
+        size = executable.plan.workspace_size
+        workspace = first.new_empty(size, dtype=torch.uint8) if size else None
+        executable.run(dict(enumerate(arrays)), workspace, device, stream)
+    except GraphError as error:
+        raise to_face_error(error) from error.__cause__
+
+
+def run_op(op: str, tensors: Mapping[str, Tensor | None], **attributes: Hashable) -> None:
+    """Run one op of the core on tensors that are named after its input and output ports."""
+    run_graph(_declare_op, tensors, op=op, **attributes)
+
+
+def add_node(graph: GraphModel, op: str, **arguments: Any) -> dict[str, TensorAttributes]:
+    """Add a node and return its outputs by port. An output that is not among the arguments is virtual."""
+    outputs = {port: tensor for port in OPS[op].outputs if (tensor := arguments.pop(port, None)) is not None}
+    return graph.add(OPS[op], arguments, outputs).outputs
+
+
+def add_pointwise(graph: GraphModel, mode: str, *operands: TensorAttributes, **arguments: Any) -> TensorAttributes:
+    inputs = {f"in_{place}": operand for place, operand in enumerate(operands)}
+    return add_node(graph, "pointwise", operation=PointwiseMode[mode], **inputs, **arguments)["out_0"]
+
+
+def wide_type(dtype: torch.dtype) -> torch.dtype:
+    """The type in which to compute with data of this type."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def plan_names(*declares: Declare) -> list[str]:
+    """The name of the plan of each cached graph that one of these functions declared."""
+    return [name for key, (name, _) in list(_graphs.items()) if key.declare in declares]
+
+
+class CacheView:
+    """The cache's entries for one graph, of which there is one for each set of sizes."""
+
+    def __init__(self, declare: Declare) -> None:
+        self._declare = declare
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def clear(self) -> None:
+        for key in self._keys():
+            _sized.pop(key, None)
+
+    def _keys(self) -> list[tuple[Any, ...]]:
+        return [key for key in list(_sized) if _Key(*key).declare is self._declare]
+
+
+def _declare_op(graph: GraphModel, tensors: Tensors, op: str, **attributes: Any) -> None:
+    add_node(graph, op, **tensors, **attributes)
+
+
+@cache
+def _gpu(ordinal: int) -> Device:
+    return find_device(f"gpu:{ordinal}")
+
+
+def _host_device(place: torch.device) -> Device:
+    if place.type != "cpu":
+        raise ValueError(f"tensors must be on a GPU or on the CPU, not on {place}")
+    device = current_device()
+    return find_device("cpu") if device.kind is DeviceKind.GPU else device
+
+
+def _remember(entries: OrderedDict[Any, Any], key: Hashable, value: Any) -> Any:
+    """Needs no lock: each step is atomic, and two threads that miss at once only build twice."""
+    entries[key] = value
+    if len(entries) > MAX_PLANS:
+        entries.popitem(last=False)
+    return value
+
+
+def _bind_sizes(key: _Key, device: Device) -> Executable:
+    dims = [tuple(layout[2]) or (1,) for layout in key.layouts]
+    strides = [layout[3] or (1,) for layout in key.layouts]
+    any_sizes = key._replace(layouts=tuple((name, dtype, len(shape)) for name, dtype, shape, _ in key.layouts))
+    if known := _graphs.get(any_sizes):
+        return known[1].with_shapes(range(len(dims)), dims, strides)
+    wide = data_type_of(wide_type(key.layouts[0][1]))
+    graph = GraphModel(intermediate_type=wide, compute_type=wide, override_shapes=True)
+    tensors = {}
+    for uid, (name, dtype, _) in enumerate(any_sizes.layouts):
+        tensor = TensorAttributes().set_name(name).set_uid(uid).set_data_type(data_type_of(dtype))
+        tensors[name] = tensor.set_dim(dims[uid]).set_stride(strides[uid])
+    key.declare(graph, tensors, **dict(key.options))
+    program = Program(graph)
+    executable = program.compile(device)
+    name = next(entry.name for entry in program.plans if entry.built is executable)
+    _remember(_graphs, any_sizes, (name, executable))
+    return executable
