@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from cudnn_compat._tools.cases.attention_recipe import DROPOUT, SOFT_CAP, Recipe
+from hipdnn_core.testing.cases.attention_recipe import DROPOUT, SOFT_CAP, Recipe
 
 
 def alibi_slopes(heads):

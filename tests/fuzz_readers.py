@@ -13,8 +13,8 @@ from collections import Counter
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread reserves address space
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import GraphError, Handle, Program, find_device, write_graph, write_graph_json
+from hipdnn_core.testing.cases import CASES
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 7, 255, 2**15, 2**31 - 1, -(2**31), 2**32 - 4, 2**56, 2**63 - 1, -(2**63)]
 ODD_VALUES = [None, True, "", "nan", "float", "NONE", 1.5, 1e400, 2**64, [], {}, [[]], [0], [1] * 17, {"a": 1}]

@@ -1,8 +1,8 @@
 """Small helpers for tests that look at the GPU engine's plans."""
 
-from cudnn_compat._tools.cases import Builder
 from hipdnn_core import DataType
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import Builder
 
 
 def new_case(dtype=DataType.HALF, layout="packed"):

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import find_device
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES
 
 
 def as_float64(array):

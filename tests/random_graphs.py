@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudnn_compat._tools.cases import Builder
-from cudnn_compat._tools.cases.table import FLOATS
 from cudnn_compat._tools.trials import Outcome, Status, outcome_of, run_all
 from cudnn_compat._tools.workers import default_jobs
-from hipdnn_core import DataType, current_device, packed_strides
+from hipdnn_core import DataType, NormFwdPhase, ReductionMode, ReshapeMode, current_device, packed_strides
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import Builder
+from hipdnn_core.testing.cases.table import FLOATS
 
 SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 33, 64, 70)
 LARGEST = 40_000
@@ -28,7 +28,7 @@ class Value(NamedTuple):
 class RandomGraph:
     def __init__(self, seed):
         self.case = Builder(FLOATS[seed % 3], "packed", seed=seed)
-        self.graph, self.random, self.cudnn = self.case.graph, self.case.random, self.case.cudnn
+        self.graph, self.random = self.case.graph, self.case.random
         self.unread = {}
         self.values = [self.fresh(self.dims())]
         ops = [self.unary] * 3 + [self.binary] * 5 + [self.matmul] * 3 + [self.transpose, self.reshape, self.slice]
@@ -77,7 +77,7 @@ class RandomGraph:
     def narrowed(self, x):
         if not x.is_exact:
             return x.tensor
-        return self.graph.identity(x.tensor).set_data_type(self.case.type(self.case.dtype))
+        return self.graph.identity(x.tensor).set_data_type(self.case.dtype)
 
     def unary(self, x):
         name = self.pick(["relu", "neg", "abs", "tanh", "sigmoid", "gelu", "swish", "softplus"])
@@ -113,7 +113,7 @@ class RandomGraph:
         for _ in range(3):
             dims.append(self.pick([size for size in range(1, min(left, 100) + 1) if left % size == 0]))
             left //= dims[-1]
-        y = self.graph.reshape(x.tensor, reshape_mode=self.cudnn.reshape_mode.LOGICAL).set_dim([*dims, left])
+        y = self.graph.reshape(x.tensor, reshape_mode=ReshapeMode.LOGICAL).set_dim([*dims, left])
         return Value(y, (*dims, left), x.is_exact)
 
     def slice(self, x):
@@ -158,20 +158,20 @@ class RandomGraph:
         scale, bias = (self.fresh((1, 1, 1, x.dims[3])).tensor for _ in range(2))
         method = self.pick([self.graph.layernorm, self.graph.rmsnorm]) if min(x.dims) > 1 else self.graph.rmsnorm
         epsilon = self.case.scalar(0.25)  # a small one would magnify rounding in nearly constant rows
-        y = method(self.cudnn.norm_forward_phase.INFERENCE, x.tensor, scale, bias=bias, epsilon=epsilon)[0]
+        y = method(x.tensor, scale, bias=bias, epsilon=epsilon, forward_phase=NormFwdPhase.INFERENCE)[0]
         return Value(y, x.dims)
 
     def reduction(self, x):
         dims, mode = tuple(self.pick([size, 1]) for size in x.dims), self.pick(["MAX", "AMAX", "MIN", "NORM2"])
-        return Value(self.graph.reduction(x.tensor, getattr(self.cudnn.reduction_mode, mode)).set_dim(dims), dims)
+        return Value(self.graph.reduction(x.tensor, ReductionMode[mode]).set_dim(dims), dims)
 
     def attention(self, q):
         if q.dims[3] > 128:
             return self.transpose(q)
         dims = (q.dims[0], self.pick([q.dims[1], 1]), self.size_for(q, 2), q.dims[3])
         k, v = (self.case.input(dims, DataType.FLOAT, strides=self.strides(dims)) for _ in range(2))
-        causal = bool(self.random.integers(2))
-        o, _ = self.graph.sdpa(self.graph.tanh(q.tensor), k, v, True, q.dims[3] ** -0.5, use_causal_mask=causal)
+        bound = 0 if self.random.integers(2) else None
+        (o,) = self.graph.sdpa(self.graph.tanh(q.tensor), k, v, attn_scale_value=q.dims[3] ** -0.5, right_bound=bound)
         return Value(o, q.dims)
 
 

@@ -24,8 +24,8 @@ from hipdnn_core import (
     find_target,
 )
 from hipdnn_core.testing import Mismatch, build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import CASES, LAYOUTS, Builder
 
-from .cases import CASES, LAYOUTS, Builder
 from .workers import Lost, default_jobs, run_in_workers
 
 Task = TypeVar("Task")

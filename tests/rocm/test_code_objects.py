@@ -6,9 +6,9 @@ from zlib import crc32
 import pytest
 
 from cudnn_compat._tools.bench import WORKLOADS, graph_of
-from cudnn_compat._tools.cases import CASES, Builder
 from hipdnn_core import DataType, find_target
 from hipdnn_core.engines.gpu import compiler
+from hipdnn_core.testing.cases import CASES, Builder
 from tests.rocm.checks import TARGETS, Built, faults, spill_faults
 
 OPS = sorted({case.op for case in CASES.values()})

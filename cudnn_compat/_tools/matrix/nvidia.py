@@ -8,7 +8,7 @@ import cudnn_compat
 from hipdnn_core import DataType, find_device
 from hipdnn_core.testing import build_reference, run_guarded, run_plan
 
-from ..cases import CASES
+from ..nvidia_graphs import declare_on
 from ..trials import Outcome, Status, Trial
 
 LAYOUTS = ("packed", "permuted")
@@ -29,7 +29,7 @@ def attempt_on_cudnn(trial: Trial) -> Outcome:
     want = run_plan(build_reference(graph), ours.inputs)
     handle = _handle(cudnn)
     try:
-        theirs = CASES[trial.row].on(trial.dtype, trial.layout, cudnn).graph
+        theirs = declare_on(cudnn, trial.declare().graph.model)
     except (AttributeError, TypeError) as error:
         return Outcome(Status.NOT_TRIED, f"NVIDIA's Python API cannot declare it: {str(error).splitlines()[0]}")
     except (ValueError, RuntimeError) as error:

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from cudnn_compat._tools.cases import Builder
-from cudnn_compat._tools.cases.attention_recipe import Recipe
-from hipdnn_core import DataType, DeviceKind, find_device
+from hipdnn_core import DataType, DeviceKind, GraphError, find_device
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import Builder
+from hipdnn_core.testing.cases.attention_recipe import Recipe
 from tests.attention_oracle import assert_near, torch_results
 
 both_ways = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
@@ -32,7 +32,7 @@ def checked(device, declared, tolerance=2e-5, skew=0):
 
 
 def tensor_named(declared, port):
-    return declared.c.graph._program.model.nodes[-1][port]
+    return declared.c.graph.model.nodes[-1][port]
 
 
 @pytest.mark.parametrize("length", [64, 192, 70])
@@ -135,7 +135,7 @@ def test_ragged_offsets_with_a_multiplier(any_device):
 @pytest.mark.parametrize("tokens_first", [False, True])
 def test_ragged_offsets_alone_give_the_lengths(any_device, tokens_first):
     declared = declare(Recipe(heads=(4, 2, 2), lengths=((37, 20), (11, 45)), ragged=True, right=0, bottom_right=True))
-    node = declared.c.graph._program.model.nodes[-1]
+    node = declared.c.graph.model.nodes[-1]
     del node.inputs["seq_len_q"], node.inputs["seq_len_kv"]
     for tensor in (*node.inputs.values(), *node.outputs.values()) if tokens_first else ():
         tensor.dims, tensor.strides = (tuple(x[axis] for axis in (0, 2, 1, 3)) for x in (tensor.dims, tensor.strides))
@@ -156,8 +156,8 @@ def test_an_offset_past_32_bits_reads_as_a_compact_copy(any_device, paged):
     c, dims, far = Builder(DataType.HALF, "packed"), (3, 1, 4, 8), (2**30 + 64, 32, 8, 1)
     x, pages = c.input(dims, strides=far), [2, 0, 1] if paged else [0, 1, 2]
     table = c.input((3, 1, 1, 1), DataType.INT32, np.reshape(pages, (3, 1, 1, 1)))
-    tables = {f"paged_attention_{name}_table": table for name in "kv" if paged}
-    o, _ = c.graph.sdpa(x, x, x, generate_stats=False, attn_scale=8**-0.5, **tables)
+    tables = {f"page_table_{name}": table for name in "kv" if paged}
+    (o,) = c.graph.sdpa(x, x, x, attn_scale_value=8**-0.5, **tables)
     c.output(o, dims, strides=far)
     compact, numbers = (
         torch.from_numpy(c.inputs[uid]).to("cpu" if any_device.ordinal < 0 else "cuda") for uid in (1, 2)
@@ -192,5 +192,5 @@ def test_scales_along_the_sequence_are_tiled_across_all_heads(any_device):
 def test_scales_that_are_tiled_across_heads_must_have_no_gaps():
     declared, scales = wide_mxfp8()
     scales.set_stride([3 * 4096, 4096, 1, 8])
-    with pytest.raises(ValueError, match=r"descale_v .* must be \[6144, 2048\], not \[12288, 4096\]"):
-        declared.c.graph.validate()
+    with pytest.raises(GraphError, match=r"descale_v .* must be \[6144, 2048\], not \[12288, 4096\]"):
+        declared.c.lowered()

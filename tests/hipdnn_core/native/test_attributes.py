@@ -8,8 +8,8 @@ import pytest
 
 import hipdnn_core as dnn
 from cudnn_compat import cudnn_frontend as fe
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import OPS, OpAttributes
+from hipdnn_core.testing.cases import CASES
 from tests.native_graphs import new_graph, ok, pointwise, refused, tensor
 
 FACES = {"native": dnn, "c++": fe.graph}

@@ -1,7 +1,7 @@
 import pytest
 
-from cudnn_compat._tools.cases import Builder
 from hipdnn_core import DataType, GraphError, PaddingMode, ResampleMode
+from hipdnn_core.testing.cases import Builder
 
 POOL = {"resample_mode": ResampleMode.MAXPOOL, "window": [2, 3], "stride": [4, 5]}
 POOL |= {"pre_padding": [2, 3], "post_padding": [4, 5]}
@@ -9,7 +9,7 @@ POOL |= {"pre_padding": [2, 3], "post_padding": [4, 5]}
 
 def test_results_default_to_channels_last():
     c = Builder(DataType.HALF, "packed")
-    made = c.graph._add("resample", "", outputs=["index"], x=c.input((2, 3, 56, 56)), **POOL)
+    made = c.graph.node("resample", outputs=["index"], x=c.input((2, 3, 56, 56)), **POOL)
     c.lowered()
     assert {(t.dims, t.strides) for t in made.values()} == {((2, 3, 16, 13), (624, 1, 39, 3))}
     assert made["index"].dtype == DataType.INT32
@@ -31,15 +31,15 @@ def test_results_default_to_channels_last():
 )
 def test_a_bad_node_is_refused_with_its_numbers(changes, index, message):
     c = Builder(DataType.HALF, "packed")
-    made = c.graph._add("resample", "", outputs=["index"] * bool(index), x=c.input((1, 2, 20, 20)), **(POOL | changes))
+    made = c.graph.node("resample", outputs=["index"] * bool(index), x=c.input((1, 2, 20, 20)), **(POOL | changes))
     if index:
-        made["index"].set_output(True).set_data_type(c.type(index))
+        made["index"].set_output(True).set_data_type(index)
     with pytest.raises(GraphError, match=message):
         c.lowered()
 
 
 def test_the_gradient_of_a_maximum_needs_the_index():
     c = Builder(DataType.HALF, "packed")
-    c.output(c.graph._add("resample_backward", "", dy=c.input((2, 3, 16, 13)), **POOL)["dx"], (2, 3, 56, 56))
+    c.output(c.graph.node("resample_backward", dy=c.input((2, 3, 16, 13)), **POOL)["dx"], (2, 3, 56, 56))
     with pytest.raises(GraphError, match="needs the index"):
         c.lowered()

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import hipdnn_core as dnn
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import DataType, find_device, read_graph
 from hipdnn_core.testing import (
     AllCloseValidator,
@@ -16,6 +15,7 @@ from hipdnn_core.testing import (
     seeded_inputs,
     verify_graph,
 )
+from hipdnn_core.testing.cases import CASES
 from tests.native_graphs import new_graph, ok, plugin_handle, pointwise, relu_graph, tensor
 
 

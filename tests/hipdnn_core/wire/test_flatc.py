@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import EngineConfig, Handle, Program, find_device, read_graph, write_graph
+from hipdnn_core.testing.cases import CASES
 from hipdnn_core.wire import flatbuffer
 from hipdnn_core.wire.schema import SCHEMA_FOLDER
 

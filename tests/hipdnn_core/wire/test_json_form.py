@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import DataType, GraphError, read_graph, write_graph_json
+from hipdnn_core.testing.cases import CASES
 
 
 def described(uid, dims, strides):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hipdnn_core as dnn
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import OPS, DataType, Graph, GraphModel, TensorAttributes, read_graph, write_graph, write_graph_json
+from hipdnn_core.testing.cases import CASES
 from hipdnn_core.wire import flatbuffer, nodes
 from hipdnn_core.wire.schema import types
 from tests.native_graphs import new_graph, ok, plugin_handle, pointwise, relu_graph, tensor

@@ -6,7 +6,8 @@ from math import prod
 from typing import Any, NamedTuple, Self
 
 import cudnn_compat
-from hipdnn_core import DataType, Handle, OpGraph, find_device, packed_strides
+from hipdnn_core import DataType, GraphModel, packed_strides
+from hipdnn_core.testing.builder import GraphBuilder
 
 Tensors = dict[str, Any]
 """Torch tensors by name."""
@@ -28,24 +29,23 @@ class Operand(NamedTuple):
     """Of a scalar that is passed by value."""
 
 
-class Declaration:
+class Declaration(GraphBuilder):
     """One graph on a `cudnn` module, and the buffers that it needs, by name."""
 
     def __init__(self, cudnn: Any = cudnn_compat, handle: int | None = None) -> None:
         self.cudnn: Any = cudnn
         types = cudnn.data_type
-        self.graph = self.cudnn.pygraph(
-            io_data_type=types.BFLOAT16,
-            intermediate_data_type=types.FLOAT,
-            compute_data_type=types.FLOAT,
-            handle=handle,
-        )
+        wide = {"intermediate_data_type": types.FLOAT, "compute_data_type": types.FLOAT}
+        super().__init__(cudnn.pygraph(io_data_type=types.BFLOAT16, **wide, handle=handle))
         self.inputs: dict[str, Operand] = {}
         self.outputs: dict[str, Operand] = {}
 
     @property
     def operands(self) -> dict[str, Operand]:
         return self.inputs | self.outputs
+
+    def type(self, dtype: DataType) -> Any:
+        return getattr(self.cudnn.data_type, dtype.name)
 
     def input(
         self,
@@ -57,15 +57,12 @@ class Declaration:
         value: float | None = None,
     ) -> Any:
         """A packed tensor. `order` lists its axes from the outermost in memory to the innermost."""
-        self.inputs[name] = made = Operand(self._next_uid(), dims, packed_strides(dims, order), dtype, spread, value)
-        return self.graph.tensor(
-            dim=list(dims),
-            stride=list(made.strides),
-            data_type=getattr(self.cudnn.data_type, dtype.name),
-            is_pass_by_value=value is not None,
-            name=name,
-            uid=made.uid,
-        )
+        strides = packed_strides(dims, order)
+        tensor = self.new_input(dims, strides, dtype, name)
+        self.inputs[name] = Operand(tensor.get_uid(), dims, strides, dtype, spread, value)
+        if value is not None:
+            tensor.set_is_pass_by_value(True)
+        return tensor
 
     def scalar(self, name: str, value: float) -> Any:
         return self.input(name, (1, 1, 1, 1), dtype=DataType.FLOAT, value=value)
@@ -80,9 +77,7 @@ class Declaration:
         is_inferred: bool = False,
     ) -> None:
         """Mark a result. With `is_inferred`, the library is left to arrive at these dims and strides."""
-        self.outputs[name] = made = Operand(self._next_uid(), dims, packed_strides(dims, order), dtype)
-        tensor.set_output(True).set_data_type(getattr(self.cudnn.data_type, dtype.name))
-        tensor.set_uid(made.uid)
+        self.outputs[name] = made = Operand(self.mark_output(tensor, dtype), dims, packed_strides(dims, order), dtype)
         if not is_inferred:
             tensor.set_dim(list(dims)).set_stride(list(made.strides))
 
@@ -91,13 +86,10 @@ class Declaration:
         side = self.inputs if name in self.inputs else self.outputs
         side[name] = side[name]._replace(dims=dims, strides=packed_strides(dims))
 
-    def lowered(self) -> OpGraph:
-        """The core's graph, for a declaration on our own module."""
-        self.graph._program.lower(Handle(find_device("cpu")))
-        return self.graph._program.graph
-
-    def _next_uid(self) -> int:
-        return len(self.inputs) + len(self.outputs) + 1
+    def _model(self) -> GraphModel:
+        """Only a declaration on our own module has one."""
+        model: GraphModel = self.graph._program.model
+        return model
 
 
 class Workload(ABC):

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import OPS, Device, DeviceKind, ErrorCode, GraphError, find_target, read_graph, write_graph
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import CASES
 from tests import random_graphs
 
 FAMILIES = ["gfx942", "sm_90", "gfx1201"]

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases.norms import Problem, _backward, _forward, _normalize
-from cudnn_compat._tools.cases.table import Builder
 from hipdnn_core import DataType, Device, DeviceKind, ReductionMode, find_device, packed_strides
 from hipdnn_core.engines.gpu.building import build_kernels
 from hipdnn_core.engines.gpu.engine import plan_steps
 from hipdnn_core.engines.gpu.folds import tiles
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases.norms import Problem, _backward, _forward, _normalize
+from hipdnn_core.testing.cases.table import Builder
 
 HOPPER = find_device("interpreter:sm_90")
 SIZES = (1, 2, 3, 5, 8, 16, 24, 33, 70)
@@ -76,7 +76,7 @@ def random_graph(seed):
         x = c.graph.add_square(c.input(c.dims, values=c.random.random(c.dims)), c.input(c.some_axes()))
         if c.random.random() < 0.5:
             c.output(c.graph.neg(x), c.dims)
-        c.output(c.graph.reduction(x, getattr(c.cudnn.reduction_mode, mode)), c.some_axes(), DataType.FLOAT)
+        c.output(c.graph.reduction(x, ReductionMode[mode]), c.some_axes(), DataType.FLOAT)
     return c
 
 
@@ -137,7 +137,7 @@ def test_a_scaled_copy_and_the_amax_share_one_pass():
     c = Builder(DataType.HALF, "packed")
     x = c.input((1, 300, 400))
     c.output(c.graph.mul(x, c.scalar(3, 3)), (1, 300, 400))
-    c.output(c.graph.reduction(x, c.cudnn.reduction_mode.AMAX), (1, 1, 1), DataType.FLOAT)
+    c.output(c.graph.reduction(x, ReductionMode.AMAX), (1, 1, 1), DataType.FLOAT)
     assert len(kernels(c)) == 2  # the second finishes the partial maxima
     check(c, HOPPER)
 
@@ -174,7 +174,7 @@ def test_a_gradient_that_repeats_its_elements(op, strides, device):
     scale, stats = ((1, 1, 40), (6, 5, 1)) if op == "layernorm" else ((1, 5, 1), (1, 5, 1))
     distinct = c.random.standard_normal([size if step else 1 for size, step in zip(dims, strides)])
     dy = c.input(dims, values=np.broadcast_to(distinct, dims), strides=strides)
-    inputs = c.input(dims), c.input(scale), c.input(stats), c.input(stats)
-    for result, its_dims in zip(getattr(c.graph, f"{op}_backward")(dy, *inputs), (dims, scale, scale)):
+    inputs = {"x": c.input(dims), "scale": c.input(scale), "mean": c.input(stats), "inv_variance": c.input(stats)}
+    for result, its_dims in zip(getattr(c.graph, f"{op}_backward")(dy, **inputs), (dims, scale, scale)):
         c.output(result, its_dims)
     check(c, device)

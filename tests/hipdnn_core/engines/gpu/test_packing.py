@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases import Builder
 from hipdnn_core import DataType
 from hipdnn_core.engines.gpu.engine import GpuEngine
 from hipdnn_core.program.plans import offered_plans
 from hipdnn_core.testing import run_plan
+from hipdnn_core.testing.cases import Builder
 
 
 @pytest.mark.parametrize(

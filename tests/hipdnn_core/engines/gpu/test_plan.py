@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 
-import cudnn_compat as cudnn
 from hipdnn_core import DataType, Device, DeviceKind, GraphError, Handle, Program, find_target
 from hipdnn_core.testing import build_for, run_plan
 from tests.gpu_graphs import checked_plan, new_case
@@ -23,7 +22,7 @@ def scaled_chain(rows=64):
     """Two launches, a workspace, a runtime scalar and, on Hopper, tensor descriptors."""
     c = new_case()
     x, weight, scale = c.input((1, rows, 64)), c.input((1, 64, 64)), c.scalar(0.5, rank=3)
-    hidden = c.graph.mul(c.graph.matmul(x, weight), scale).set_data_type(cudnn.data_type.HALF)
+    hidden = c.graph.mul(c.graph.matmul(x, weight), scale).set_data_type(DataType.HALF)
     c.output(c.graph.matmul(hidden, weight), (1, rows, 64))
     return c
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import DataType, find_device
 from hipdnn_core.testing import build_for
+from hipdnn_core.testing.cases import CASES
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
 

@@ -13,7 +13,7 @@ from tests.gpu_graphs import new_case
 def test_no_description_of_k_or_v_is_built_from_an_unset_register(depth, depth_v, tmp_path):
     c = new_case(DataType.BFLOAT16, "padded")
     q, k, v = (c.input((1, 3, 257, size)) for size in (depth, depth, depth_v))
-    c.output(c.graph.sdpa(q, k, v, True, 0.125)[0], (1, 3, 257, depth_v))
+    c.output(c.graph.sdpa(q, k, v, attn_scale_value=0.125)[0], (1, 3, 257, depth_v))
     (binary,) = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90"))).plan.binaries
     (tmp_path / "code").write_bytes(binary.code)
     listing = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)

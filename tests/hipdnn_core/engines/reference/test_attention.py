@@ -3,11 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases import CASES, LAYOUTS, Builder
-from cudnn_compat._tools.cases.attention import RECIPES
-from cudnn_compat._tools.cases.attention_recipe import Recipe
 from hipdnn_core import DataType, find_device
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES, LAYOUTS, Builder
+from hipdnn_core.testing.cases.attention import RECIPES
+from hipdnn_core.testing.cases.attention_recipe import Recipe
 from tests.attention_oracle import assert_near, random_recipe, torch_results
 
 

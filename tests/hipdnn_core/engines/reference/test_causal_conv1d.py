@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._tools.cases.causal_conv1d import PROBLEMS
 from hipdnn_core import CausalConv1dActivation
+from hipdnn_core.testing.cases.causal_conv1d import PROBLEMS
 from tests.oracles import check_against_torch
 
 

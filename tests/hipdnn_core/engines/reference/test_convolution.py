@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._tools.cases.convolution import PROBLEMS
+from hipdnn_core.testing.cases.convolution import PROBLEMS
 from tests.oracles import check_against_torch
 
 

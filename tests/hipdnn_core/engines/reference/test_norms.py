@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._tools.cases.norms import EPSILON, HARD_PROBLEMS, MASKED_PROBLEMS, PROBLEMS
+from hipdnn_core.testing.cases.norms import EPSILON, HARD_PROBLEMS, MASKED_PROBLEMS, PROBLEMS
 from tests.oracles import check_against_torch
 
 BATCH = next(p for p in PROBLEMS if p.op == "batchnorm")

@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._tools.cases import CASES
 from hipdnn_core import DataType, find_device
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES
 from tests.oracles import check_against_torch
 
 

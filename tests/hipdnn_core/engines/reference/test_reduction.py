@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from cudnn_compat._tools.cases.reduction import SHAPES
+from hipdnn_core.testing.cases.reduction import SHAPES
 from tests.oracles import check_against_torch
 
 MODES = {

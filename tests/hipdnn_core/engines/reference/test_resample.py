@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._tools.cases.resample import PROBLEMS
 from hipdnn_core import DataType, PaddingMode, ResampleMode
+from hipdnn_core.testing.cases.resample import PROBLEMS
 from tests.oracles import check_against_torch
 
 

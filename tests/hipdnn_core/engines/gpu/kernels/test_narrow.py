@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases import Builder
 from hipdnn_core import DataType
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import Builder
 
 FLOATS = [DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.FP8_E4M3_FNUZ, DataType.FP8_E5M2_FNUZ, DataType.FP4_E2M1]
 EVERY_WORD = np.arange(2**16, dtype=np.uint32)

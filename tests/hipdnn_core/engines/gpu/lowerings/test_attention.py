@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import triton
 
-from cudnn_compat._tools.cases import LAYOUTS, Builder
-from cudnn_compat._tools.cases.attention_recipe import Recipe
 from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_target
 from hipdnn_core.engines.gpu import building, compiler, engine
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import LAYOUTS, Builder
+from hipdnn_core.testing.cases.attention_recipe import Recipe
 from hipdnn_core.testing.comparison import TOLERANCES
 from tests.attention_oracle import assert_near, random_recipe
 
@@ -42,8 +42,9 @@ def shaped(backward=False, batch=8, length=2048):
     q, k, v = (
         graph.tensor([batch, heads, length, 128], [heads * length * 128, 128, heads * 128, 1]) for heads in (16, 4, 4)
     )
-    o, stats = graph.sdpa(q, k, v, generate_stats=True, use_causal_mask=True)
-    gradients = graph.sdpa_backward(q, k, v, o, q, stats, use_causal_mask=True) if backward else ()
+    o, stats = graph.sdpa(q, k, v, outputs=["stats"], right_bound=0)
+    stats.set_data_type(DataType.FLOAT)
+    gradients = graph.sdpa_backward(q, k, v, o, q, stats, right_bound=0) if backward else ()
     for tensor in (o, stats, *gradients):
         tensor.set_output(True)
     return c.lowered()
@@ -98,7 +99,7 @@ def test_overridden_shapes_serve_another_batch_and_length(device):
 def test_pointwise_ops_on_o_need_no_launch(device):
     c = Builder(DataType.HALF, "packed")
     q, k, v, gate = (c.input((1, 2, 40, 16)) for _ in range(4))
-    o, _ = c.graph.sdpa(q, k, v, generate_stats=False, attn_scale=0.25)
+    (o,) = c.graph.sdpa(q, k, v, attn_scale_value=0.25)
     c.output(c.graph.mul(o, c.graph.sigmoid(gate)), (1, 2, 40, 16))
     check(c, device)
     assert len(sources(c.lowered())) == 1
@@ -112,7 +113,7 @@ def test_forward_and_backward_in_one_graph_with_a_learned_score_mod(device):
     def gained(graph, x):
         return graph.mul(x, gain)
 
-    o, stats = c.graph.sdpa(q, k, v, generate_stats=True, score_mod=gained)
+    o, stats = c.graph.sdpa(q, k, v, outputs=["stats"], score_mod=gained)
     for gradient in c.graph.sdpa_backward(q, k, v, o, do, stats, score_mod=gained, score_mod_bprop=gained):
         c.output(c.graph.relu(gradient), dims)
     check(c, device)
@@ -131,7 +132,7 @@ def test_the_workspace_is_linear_in_the_length():
 def test_the_total_length_bounds_a_ragged_workspace(device):
     lengths = (3, 100, 0, 17), (5, 5, 5, 5)
     c = declare(Recipe(True, 4, (1, 1, 1), 300, 5, lengths=lengths, ragged=True, sink=True, bias=(1, 1, 1, 5))).c
-    c.graph._program.model.nodes[-1].options["max_total_seq_len_q"] = 120
+    c.graph.model.nodes[-1].options["max_total_seq_len_q"] = 120
     assert build_for(c.lowered(), device, {"splits": 1}).plan.workspace_size <= 8 * 304 + 512
     check(c, device, splits=1)
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from cudnn_compat._tools.cases import CASES
-from cudnn_compat._tools.cases.convolution import DIRECTIONS, Problem
 from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_device, find_target
 from hipdnn_core.engines.gpu import building, engine, windows
 from hipdnn_core.engines.gpu.lowerings import convolution, resample
 from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES
+from hipdnn_core.testing.cases.convolution import DIRECTIONS, Problem
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
 HOPPER = find_device("interpreter:sm_90")

@@ -6,7 +6,6 @@ import pytest
 import triton
 
 from hipdnn_core import (
-    OPS,
     DataType,
     Device,
     DeviceKind,
@@ -48,7 +47,7 @@ def operand(c, dims, column_major, dtype=None):
 def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
     c = new_case()
     product = c.graph.matmul(operand(c, a, flips[0]), operand(c, b, flips[1]))
-    c.output(c.graph.relu(c.graph.bias(product, c.input((1, 1, b[2])))), (max(a[0], b[0]), a[1], b[2]))
+    c.output(c.graph.relu(c.graph.add(product, c.input((1, 1, b[2])))), (max(a[0], b[0]), a[1], b[2]))
     knobs = {"variant": variant, "tile_m": 64, "tile_n": 64, "tile_k": 32, "splits": splits}
     expected = ["matmul" if variant == "plain" else "copied_matmul"] + ["sum_parts"] * (splits > 1)
     assert kernels(checked_plan(c, hopper, knobs)) == expected
@@ -58,7 +57,7 @@ def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
 def test_two_products_of_one_operand_share_the_copying_kernel(dtype, hopper):
     c = new_case(dtype)
     x = operand(c, (1, 130, 96), False)
-    compute = c.type(DataType.INT32 if dtype.is_integer else DataType.FLOAT)
+    compute = DataType.INT32 if dtype.is_integer else DataType.FLOAT
     gate, up = (c.graph.matmul(x, operand(c, (1, 96, 80), True), compute) for _ in range(2))
     c.output(c.graph.mul(c.graph.relu(gate), up), (1, 130, 80), DataType.BFLOAT16)
     assert kernels(checked_plan(c, hopper, {"variant": "copy", "tile_m": 64, "tile_n": 32})) == ["copied_matmul"]
@@ -104,8 +103,7 @@ def test_each_batch_takes_its_own_sizes(device):
         for axis, values in {"m": [20, 3, 0], "n": [5, 24, 24], "k": [40, 7, 11]}.items()
     }
     ports = {"a": c.input(a.shape, values=a), "b": c.input((1, 40, 24)), "padding": -2.0, **sizes}
-    node = c.graph._program.model.add(OPS["matmul"], ports, tensor_class=type(ports["a"]))
-    c.output(node["c"], (3, 20, 24))
+    c.output(c.graph.matmul(**ports), (3, 20, 24))
     checked_plan(c, device)
 
 

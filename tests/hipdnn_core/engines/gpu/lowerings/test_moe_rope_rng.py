@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases import Builder
-from hipdnn_core import DataType, RngDistribution
+from hipdnn_core import DataType, MoeGroupedMatmulMode, RngDistribution
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import Builder
 
 
 def check(c, device):
@@ -31,8 +31,8 @@ def test_grouped_matmul(mode, rows, depth, columns, device):
         routes |= {"token_ks": integers(c, np.arange(rows) % 2, (1, rows, 1)), "top_k": 2}
     if mode == "COMBINE":
         routes["top_k_scores"] = c.input((1, rows // 2, 2))
-    y = c.graph.moe_grouped_matmul(*operands, mode=getattr(c.cudnn.moe_grouped_matmul_mode, mode), **routes)
-    c.output(c.graph.exp(y.set_data_type(c.type(c.dtype))), (1, rows // 2 if mode == "COMBINE" else rows, columns))
+    y = c.graph.moe_grouped_matmul(*operands, mode=MoeGroupedMatmulMode[mode], **routes)
+    c.output(c.graph.exp(y.set_data_type(c.dtype)), (1, rows // 2 if mode == "COMBINE" else rows, columns))
     check(c, device)
 
 
@@ -48,12 +48,12 @@ def test_grouped_matmul_backward(rows, depth, columns, device):
 def test_rope(dims, device):
     c = Builder(DataType.DOUBLE, "packed")
     x = c.graph.neg(c.input(dims))
-    c.output(c.graph.abs(c.graph.rope(x, c.input((dims[2], 1, 1, dims[3])))), dims)
+    c.output(c.graph.abs(c.graph.rope(x, c.input((dims[2], 1, 1, dims[3])), position_table=True)), dims)
     check(c, device)
 
 
 @pytest.mark.parametrize("dims", [(1, 1, 1), (2, 0, 3)])
 def test_rng(dims, device):
     c = Builder(DataType.FLOAT, "packed")
-    c.output(c.graph._add("rng", "", distribution=RngDistribution.NORMAL, seed_value=-1)["y"], dims)
+    c.output(c.graph.node("rng", distribution=RngDistribution.NORMAL, seed_value=-1)["y"], dims)
     check(c, device)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from cudnn_compat._tools.cases import CASES, Builder
-from hipdnn_core import DataType
+from hipdnn_core import DataType, TensorReordering
 from hipdnn_core.engines.gpu.engine import plan_steps
 from hipdnn_core.testing import build_for, build_reference, run_plan
+from hipdnn_core.testing.cases import CASES, Builder
 
 
 @pytest.mark.parametrize("scale_type", [DataType.FP8_E8M0, DataType.FP8_E4M3, DataType.HALF, DataType.FLOAT])
@@ -38,10 +38,10 @@ def test_scaled_operands_are_multiplied_as_bfloat16_in_one_kernel(option, device
 def test_a_round_trip_at_the_edges(dims, block, axis, is_reordered, device):
     c = Builder(DataType.FLOAT, "packed")
     y, scale = c.graph.block_scale_quantize(c.input(dims), block, axis)
-    y.set_data_type(c.type(DataType.INT4))
-    scale.set_data_type(c.type(DataType.FP8_E5M2))
+    y.set_data_type(DataType.INT4)
+    scale.set_data_type(DataType.FP8_E5M2)
     if is_reordered:
-        scale.set_reordering_type(c.cudnn.tensor_reordering.F8_128x4)
+        scale.set_reordering_type(TensorReordering.F8_128x4)
     c.output(c.graph.block_scale_dequantize(y, scale, [block if at == axis else 1 for at in range(3)]), dims)
     graph = c.lowered()
     c.check(run_plan(build_for(graph, device), c.inputs), run_plan(build_reference(graph), c.inputs))

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
 from .attention_recipe import Recipe
 from .table import FLOATS, LAYOUTS, Builder, case
 

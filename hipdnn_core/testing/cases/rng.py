@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hipdnn_core import DataType, RngDistribution
-
+from ...graph.types import DataType
+from ...ops.rng import RngDistribution
 from .table import Builder, case
 
 DIMS = (2, 5, 33)
@@ -17,16 +17,16 @@ def _state(c: Builder) -> dict[str, Any]:
 
 @case("rng")
 def uniform(c: Builder) -> None:
-    c.output(c.graph._add("rng", "", distribution=RngDistribution.UNIFORM, **_state(c))["y"], DIMS)
+    c.output(c.graph.node("rng", distribution=RngDistribution.UNIFORM, **_state(c))["y"], DIMS)
 
 
 @case("rng", (DataType.FLOAT,))
 def normal(c: Builder) -> None:
-    c.output(c.graph._add("rng", "", distribution=RngDistribution.NORMAL, seed_value=2**33 + 5)["y"], DIMS)
+    c.output(c.graph.node("rng", distribution=RngDistribution.NORMAL, seed_value=2**33 + 5)["y"], DIMS)
 
 
 @case("rng", (DataType.HALF,))
 def dropout(c: Builder) -> None:
     options = {"distribution": RngDistribution.BERNOULLI, "bernoulli_probability": 0.7, "dim": DIMS}
-    keep = c.graph._add("rng", "", **options, **_state(c))["y"]
+    keep = c.graph.node("rng", **options, **_state(c))["y"]
     c.output(c.graph.mul(c.input(DIMS), keep), DIMS)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-import cudnn_compat
-from hipdnn_core import DataType, find_device, packed_strides
-from hipdnn_core.testing import build_for, run_plan
-
+from ...graph.layout import packed_strides
+from ...graph.types import DataType, TensorReordering
+from ...ops.attention import DiagonalAlignment
+from ..execution import build_reference, run_plan
 from .table import Builder
 
 SOFT_CAP = 1.5
@@ -59,7 +59,6 @@ class Declared:
         self.wide = DataType.BFLOAT16 if recipe.scaling else c.dtype
         self._real = DataType.DOUBLE if c.dtype == DataType.DOUBLE else DataType.FLOAT
         self._rows = recipe.batch, recipe.heads[0], recipe.queries
-        self._poison = np.nan if c.cudnn is cudnn_compat else 0
         options = self._operands() | self._masks() | self._dropout()
         if recipe.backward:
             self._backward(options)
@@ -94,21 +93,21 @@ class Declared:
     def _sequences(self, name: str, dims: tuple[int, ...], dtype: DataType) -> Any:
         dense = self._draw(name, dims, dtype)
         if self.is_ragged(name):
-            flat = np.append(self.tokens(name, dense), self._poison)
+            flat = np.append(self.tokens(name, dense), np.nan)
             tensor = self.c.input(dims, dtype, flat, packed_strides(dims, (0, 2, 1, 3)))
             return tensor.set_ragged_offset(self._offsets(name, dims))
         exists = np.arange(dims[2])[:, None] < np.reshape(self.length(name), (-1, 1, 1, 1))
-        dense = np.where(exists, dense, self._poison)
+        dense = np.where(exists, dense, np.nan)
         return self._paged(name, dense) if self.recipe.page and name in "kv" else self.c.input(dims, dtype, dense)
 
     def _paged(self, name: str, dense: np.ndarray) -> Any:
         (batch, heads, keys, depth), size = dense.shape, self.recipe.page or 1
         count = -(-keys // size)
         table = self.c.random.permutation(batch * count + 1)[1:].reshape(batch, 1, count, 1)
-        padded = np.pad(dense, [(0, 0), (0, 0), (0, count * size - keys), (0, 0)], constant_values=self._poison)
-        pages = np.full((batch * count + 1, heads, size, depth), self._poison)
+        padded = np.pad(dense, [(0, 0), (0, 0), (0, count * size - keys), (0, 0)], constant_values=np.nan)
+        pages = np.full((batch * count + 1, heads, size, depth), np.nan)
         pages[table[:, 0, :, 0]] = padded.reshape(batch, heads, count, size, depth).swapaxes(1, 2)
-        self._tables[f"paged_attention_{name}_table"] = self.c.input(table.shape, _INT32, table)
+        self._tables[f"page_table_{name}"] = self.c.input(table.shape, _INT32, table)
         return self.c.input(pages.shape, values=pages)
 
     def _operands(self) -> dict[str, Any]:
@@ -116,25 +115,24 @@ class Declared:
         sizes = zip("qkv", r.heads, (r.queries, r.keys, r.keys), (r.depth[0], *r.depth))
         options = {name: self._sequences(name, (r.batch, *dims), self.c.dtype) for name, *dims in sizes}
         if r.page:
-            options |= self._tables | {"paged_attention_max_seq_len_kv": r.keys}
+            options |= self._tables | {"max_seq_len_kv": r.keys}
         if r.scale_from == "value":
-            return options | {"attn_scale": r.scale}
+            return options | {"attn_scale_value": r.scale}
         scale = self._input("scale", _SCALAR, self._real, r.scale)
-        return options | {"attn_scale": scale.set_is_pass_by_value(r.scale_from == "host")}
+        return options | {"scale": scale.set_is_pass_by_value(r.scale_from == "host")}
 
     def _masks(self) -> dict[str, Any]:
         r, c = self.recipe, self.c
-        band = "" if r.scaling == "tensor" or (r.scaling and r.backward) else "diagonal_band_"
-        alignment = getattr(c.cudnn.diagonal_alignment, "BOTTOM_RIGHT" if r.bottom_right else "TOP_LEFT")
-        options = {f"{band}left_bound": r.left, f"{band}right_bound": r.right, "diagonal_alignment": alignment}
+        alignment = DiagonalAlignment.BOTTOM_RIGHT if r.bottom_right else DiagonalAlignment.TOP_LEFT
+        options: dict[str, Any] = {"left_bound": r.left, "right_bound": r.right, "diagonal_alignment": alignment}
         for side, lengths in zip(("q", "kv"), r.lengths or ()):
-            options["use_padding_mask"] = True
+            options["padding_mask"] = True
             listed = self._integers(np.cumsum([0, *lengths]) if r.cumulative else lengths)
             options[f"{'cu_' * r.cumulative}seq_len_{side}"] = listed
         if r.bias:
-            options["bias"] = self._input("bias", r.bias, self.wide)
+            options["attn_mask"] = self._input("bias", r.bias, self.wide)
         if r.alibi:
-            options["use_alibi_mask"] = True
+            options["alibi_mask"] = True
         if r.sink:
             options["sink_token"] = self._input("sink", (1, r.heads[0], 1, 1), self._real)
         if r.block_mask:
@@ -142,7 +140,7 @@ class Declared:
             options["block_mask"] = self._input("block_mask", dims, DataType.UINT8, c.random.integers(0, 256, dims))
         if r.score_mod:
             cap = _SoftCap(c)
-            options["fn" if r.scaling else "score_mod"] = cap.forward
+            options["score_mod"] = cap.forward
             if r.backward:
                 options["score_mod_bprop"] = cap.backward
         return options
@@ -151,11 +149,13 @@ class Declared:
         r, dims = self.recipe, (*self._rows, self.recipe.keys)
         if r.dropout == "seed":
             seed, offset = (self._integers([value], DataType.INT64) for value in (2**40 + 7, 12))
-            return {"dropout": (DROPOUT, seed, offset)}
+            return {"dropout_probability": DROPOUT, "seed": seed, "offset": offset}
         if r.dropout == "mask":
             mask = self._input("kept", dims, self.wide, self.c.random.random(dims) > DROPOUT)
-            factors = [1 / (1 - DROPOUT), 1 - DROPOUT][: 1 + r.backward]
-            return {"dropout": (mask, *(self.c.scalar(factor, dtype=self._real) for factor in factors))}
+            options = {"dropout_mask": mask, "dropout_scale": self.c.scalar(1 / (1 - DROPOUT), dtype=self._real)}
+            if r.backward:
+                options["dropout_scale_inv"] = self.c.scalar(1 - DROPOUT, dtype=self._real)
+            return options
         return {}
 
     def _scales(self, options: dict[str, Any], names: str, along_sequence: str = "") -> dict[str, Any]:
@@ -180,44 +180,48 @@ class Declared:
         stored = np.moveaxis(tiled, 2, 0).reshape(padded).mT if along_sequence else tiled.reshape(padded)
         strides = packed_strides(stored.shape, (0, 1, 3, 2) if along_sequence else None)
         tensor = self.c.input(stored.shape, DataType.FP8_E8M0, stored, strides)
-        return tensor.set_reordering_type(self.c.cudnn.tensor_reordering.F8_128x4)
+        return tensor.set_reordering_type(TensorReordering.F8_128x4)
 
     def _factors(self, **values: float) -> dict[str, Any]:
         return {port: self._input(port, _SCALAR, self._real, value) for port, value in values.items()}
 
     def _output(self, name: str, tensor: Any, dims: tuple[int, ...], dtype: DataType, by_rows: bool = True) -> Any:
-        """Without a tensor, one is made to be passed to the method."""
+        """Without a tensor, one is made to be passed to the op."""
         if tensor is None:
-            tensor = self.c.graph.tensor(list(dims), list(packed_strides(dims)))
+            tensor = self.c.graph.tensor(dims)
         ragged = by_rows and self.is_ragged(name)
         strides = packed_strides(dims, (0, 2, 1, 3)) if ragged else None
         self.outputs[name] = self.c.output(tensor, dims, dtype, strides, self.c.dtype)
         return tensor.set_ragged_offset(self._offsets(name, dims)) if ragged else tensor
 
+    def _add(self, op: str, outputs: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+        """Names here are NVIDIA's, such as dO and q_T. The core's ports are the same in lower case."""
+        made: dict[str, Any] = self.c.graph.node(op, outputs, **{name.lower(): x for name, x in options.items()})
+        return made
+
     def _forward(self, options: dict[str, Any]) -> None:
-        r, graph = self.recipe, self.c.graph
-        options["generate_stats"] = "stats" in r.row_outputs
-        for name in (name for name in r.row_outputs if name != "stats"):
-            options[f"score_{name}"] = self._output(name, None, (*self._rows, 1), self._real)
+        r, stats_dims = self.recipe, (*self._rows, 1)
+        options |= {"generate_stats": "stats" in r.row_outputs, "stats_use_log2": r.log2}
+        wanted = {
+            name: None if name == "stats" else self._output(name, None, stats_dims, self._real)
+            for name in r.row_outputs
+        }
         if r.dropout == "seed":
-            options["rng_dump"] = self._output("kept", None, (*self._rows, r.keys), self._real, by_rows=False)
-        if r.log2:
-            options["stats_use_log2"] = True
+            wanted["rng_dump"] = self._output("kept", None, (*self._rows, r.keys), self._real, by_rows=False)
+        maxima = {None: (), "tensor": ("amax_o", "amax_s"), "block": ("amax_o",)}[r.scaling]
         if r.scaling == "tensor":
-            factors = self._factors(scale_s=32, descale_s=1 / 32, scale_o=2)
-            o, stats, *maxima = graph.sdpa_fp8(**options, **self._scales(options, "q k v"), **factors)
-        elif r.scaling:
-            o, stats, *maxima = graph.sdpa_mxfp8(**options, **self._scales(options, "q k v", "v"))
-        else:
-            o, stats, *maxima = graph.sdpa(**options)
-        self._output("o", o, (*self._rows, r.depth[1]), self.c.dtype if r.scaling == "tensor" else self.wide)
-        if stats is not None:
-            self._output("stats", stats, (*self._rows, 1), self._real)
-        for name, tensor in zip(("amax_o", "amax_s"), reversed(maxima)):
-            self._output(name, tensor, _SCALAR, self._real, by_rows=False)
+            options |= self._factors(scale_s=32, descale_s=1 / 32, scale_o=2)
+        if r.scaling:
+            options |= self._scales(options, "q k v", "v") | {"mma_core_mode": DataType.FP8_E4M3}
+        made = self._add("sdpa", wanted | dict.fromkeys(maxima), options)
+        self._output("o", made["o"], (*self._rows, r.depth[1]), self.c.dtype if r.scaling == "tensor" else self.wide)
+        if "stats" in made:
+            self._output("stats", made["stats"], stats_dims, self._real)
+        for name in maxima:
+            self._output(name, made[name], _SCALAR, self._real, by_rows=False)
 
     def _backward(self, options: dict[str, Any]) -> None:
-        r, graph, dims = self.recipe, self.c.graph, (*self._rows, self.recipe.depth[1])
+        r, dims = self.recipe, (*self._rows, self.recipe.depth[1])
         options["dO"] = self._sequences("dO", dims, self.c.dtype)
         if r.scaling == "tensor":
             options |= self._scales(options, "q k v dO") | self._factors(scale_s=32, descale_s=1 / 32, descale_o=0.5)
@@ -229,18 +233,19 @@ class Declared:
             options["dO_f16"] = self._sequences("dO_f16", dims, self.wide)
         self._run_forward()
         o_type = self.c.dtype if r.scaling == "tensor" else self.wide
-        options["o_f16" if r.scaling == "block" else "o"] = self._sequences("o", dims, o_type)
+        options["o"] = self._sequences("o", dims, o_type)
         options["stats"] = self._sequences("stats", (*self._rows, 1), self._real)
+        wanted = {}
         if r.bias:
-            options["dBias"] = self._output("dbias", None, r.bias, self.wide, by_rows=False)
+            wanted["dbias"] = self._output("dbias", None, r.bias, self.wide, by_rows=False)
         if r.sink:
-            options["dSink_token"] = self._output("dsink", None, (1, r.heads[0], 1, 1), self._real, by_rows=False)
-        methods = {None: "sdpa_backward", "tensor": "sdpa_fp8_backward", "block": "sdpa_mxfp8_backward"}
-        results = getattr(graph, methods[r.scaling])(**options)
-        for name, tensor in zip("qkv", results):
-            self._output(f"d{name}", tensor, self.data[name].shape, o_type)
-        for name, tensor in zip(("dq", "dk", "dv", "dp"), results[3:]):
-            self._output(f"amax_{name}", tensor, _SCALAR, self._real, by_rows=False)
+            wanted["dsink_token"] = self._output("dsink", None, (1, r.heads[0], 1, 1), self._real, by_rows=False)
+        maxima = [f"amax_d{name}" for name in {None: "", "tensor": "qkvp", "block": "qkv"}[r.scaling]]
+        made = self._add("sdpa_backward", wanted | dict.fromkeys(maxima), options)
+        for name in "qkv":
+            self._output(f"d{name}", made[f"d{name}"], self.data[name].shape, o_type)
+        for name in maxima:
+            self._output(name, made[name], _SCALAR, self._real, by_rows=False)
 
     def _run_forward(self) -> None:
         """The inputs `o` and `stats`, and the dropout mask, from the reference engine."""
@@ -248,7 +253,7 @@ class Declared:
         given = self.data | {name: self.data[name] * self.data.get(f"descale_{name}", 1) for name in "qkv"}
         c = Builder(self._real, "packed")
         outputs = plain.declare(c, given).outputs
-        results = run_plan(build_for(c.lowered(), find_device("cpu")), c.inputs)
+        results = run_plan(build_reference(c.lowered()), c.inputs)
         self.data |= {name: results[tensor.get_uid()] for name, tensor in outputs.items()}
         self.data["o"] = self.data["o"] / self.data.get("descale_o", 1)
 
@@ -257,16 +262,14 @@ class _SoftCap:
     def __init__(self, c: Builder) -> None:
         self._cap, self._hidden = c.scalar(SOFT_CAP), c.scalar(-np.inf)
         self._period = c.input(_SCALAR, _INT32, np.full(_SCALAR, 5))
-        self._type = c.type
 
     def forward(self, graph: Any, score: Any) -> Any:
-        whole = self._type(_INT32)
         self._ratio = graph.div(score, self._cap)
-        row, column = (graph.gen_index(score, axis).set_data_type(whole) for axis in (2, 3))
-        distance = graph.sub(row, column, whole).set_data_type(whole)
-        periods = graph.div(distance, self._period, whole).set_data_type(whole)
-        multiple = graph.mul(periods, self._period, whole).set_data_type(whole)
-        hide = graph.cmp_eq(multiple, distance).set_data_type(self._type(DataType.BOOLEAN))
+        row, column = (graph.gen_index(score, axis=axis).set_data_type(_INT32) for axis in (2, 3))
+        distance = graph.sub(row, column, _INT32).set_data_type(_INT32)
+        periods = graph.div(distance, self._period, _INT32).set_data_type(_INT32)
+        multiple = graph.mul(periods, self._period, _INT32).set_data_type(_INT32)
+        hide = graph.cmp_eq(multiple, distance).set_data_type(DataType.BOOLEAN)
         return graph.binary_select(self._hidden, graph.mul(graph.tanh(self._ratio), self._cap), hide)
 
     def backward(self, graph: Any, gradient: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hipdnn_core import DataType, ReductionMode
-
+from ...graph.types import DataType
+from ...ops.reduction import ReductionMode
 from .table import FLOATS, Builder, case
 
 Dims = tuple[int, ...]
@@ -24,7 +24,7 @@ SHAPES = {
 
 
 def _reduce(c: Builder, x: Any, mode: str, compute_type: DataType = DataType.NOT_SET) -> Any:
-    return c.graph.reduction(x, getattr(c.cudnn.reduction_mode, mode), c.type(compute_type))
+    return c.graph.reduction(x, ReductionMode[mode], compute_type)
 
 
 def _mode(c: Builder, mode: str) -> None:
@@ -72,7 +72,7 @@ def scaled_by_amax(c: Builder) -> None:
 @case("softmax", (*FLOATS, DataType.DOUBLE))
 def biased(c: Builder) -> None:
     scores = c.graph.add(c.input((2, 3, 9, 70)), c.input((1, 3, 1, 70)))
-    made = c.graph._add("softmax", "", outputs=["stats"], p=scores)
+    made = c.graph.node("softmax", outputs=["stats"], p=scores)
     c.output(made["s"], (2, 3, 9, 70))
     c.output(made["stats"], (2, 3, 9, 1))
 
@@ -80,7 +80,7 @@ def biased(c: Builder) -> None:
 @case("softmax", (DataType.FLOAT,))
 def sink(c: Builder) -> None:
     p, sinks = c.input((2, 3, 5, 20)), c.input((1, 3, 1, 1), values=np.reshape([-1, 0.5, 200], (1, 3, 1, 1)))
-    made = c.graph._add("softmax", "", outputs=["stats", "max", "sum_exp"], p=p, sink=sinks, stats_use_log2=True)
+    made = c.graph.node("softmax", outputs=["stats", "max", "sum_exp"], p=p, sink=sinks, stats_use_log2=True)
     for port, result in made.items():
         c.output(result, (2, 3, 5, 20 if port == "s" else 1))
 
@@ -89,7 +89,7 @@ def _extremes(c: Builder, width: int) -> None:
     """Scores that overflow exp, a row that is all hidden, and a row of which only the end is visible."""
     values = c.random.standard_normal((3, width)) + 300
     values[1], values[2, :-2] = -np.inf, -np.inf
-    made = c.graph._add("softmax", "", outputs=["stats"], p=c.input((3, width), values=values))
+    made = c.graph.node("softmax", outputs=["stats"], p=c.input((3, width), values=values))
     c.output(made["s"], (3, width))
     c.output(made["stats"], (3, 1))
 

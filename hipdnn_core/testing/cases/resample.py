@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from hipdnn_core import DataType, PaddingMode, ResampleMode
-
+from ...graph.types import DataType
+from ...ops.resample import PaddingMode, ResampleMode
 from .table import FLOATS, Builder, case
 
 _HALF = Fraction(1, 2)
@@ -61,7 +61,7 @@ PROBLEMS = {
 
 
 def _pool(p: Problem, c: Builder) -> dict[str, Any]:
-    return c.graph._add("resample", "", outputs=["index"] if p.index else [], x=c.input(p.x), **p.options)
+    return c.graph.node("resample", outputs=["index"] if p.index else [], x=c.input(p.x), **p.options)
 
 
 def _forward(p: Problem, c: Builder) -> None:
@@ -70,8 +70,8 @@ def _forward(p: Problem, c: Builder) -> None:
 
 
 def _backward(p: Problem, c: Builder) -> None:
-    index = _pool(p, c)["index"].set_data_type(c.type(p.index)) if p.index else None
-    c.output(c.graph._add("resample_backward", "", dy=c.input(p.y), index=index, **p.options)["dx"], p.x)
+    index = _pool(p, c)["index"].set_data_type(p.index) if p.index else None
+    c.output(c.graph.node("resample_backward", dy=c.input(p.y), index=index, **p.options)["dx"], p.x)
 
 
 for _option, _problem in PROBLEMS.items():
@@ -82,5 +82,5 @@ for _option, _problem in PROBLEMS.items():
 @case("resample", (DataType.HALF, DataType.INT8))
 def between_pointwise(c: Builder) -> None:
     p = PROBLEMS["max"]
-    pooled = c.graph._add("resample", "", x=c.graph.neg(c.input(p.x)), **p.options)["y"]
-    c.output(c.graph.bias(pooled, c.input((1, 5, 1, 1))), p.y)
+    pooled = c.graph.node("resample", x=c.graph.neg(c.input(p.x)), **p.options)["y"]
+    c.output(c.graph.add(pooled, c.input((1, 5, 1, 1))), p.y)

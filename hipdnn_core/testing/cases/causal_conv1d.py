@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from hipdnn_core import CausalConv1dActivation, DataType
-
+from ...graph.types import DataType
+from ...ops.causal_conv1d import CausalConv1dActivation
 from .table import FLOATS, Builder, case
 
 PROBLEMS = {
@@ -23,13 +23,13 @@ def _arguments(option: str, c: Builder) -> dict[str, Any]:
 
 
 def _forward(option: str, c: Builder) -> None:
-    c.output(c.graph._add("causal_conv1d", "", **_arguments(option, c))["y"], PROBLEMS[option][0])
+    c.output(c.graph.node("causal_conv1d", **_arguments(option, c))["y"], PROBLEMS[option][0])
 
 
 def _backward(option: str, c: Builder) -> None:
     dims, width, _, has_bias, _ = PROBLEMS[option]
     wanted = ["dbias"] if has_bias else []
-    gradients = c.graph._add("causal_conv1d_backward", "", outputs=wanted, **_arguments(option, c), dy=c.input(dims))
+    gradients = c.graph.node("causal_conv1d_backward", outputs=wanted, **_arguments(option, c), dy=c.input(dims))
     for tensor, its_dims in zip(gradients.values(), (dims, (dims[1], width), dims[1:2])):
         c.output(tensor, its_dims)
 

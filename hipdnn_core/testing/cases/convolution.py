@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
+from ...ops.convolution import ConvolutionMode
 from .table import FLOATS, LAYOUTS, Builder, case, strides_for
 
 _HALF = (DataType.HALF,)
+_FLIPPED = ConvolutionMode.CONVOLUTION
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Problem:
     post_padding: Sequence[int] = ()
     stride: Sequence[int] = (1,)
     dilation: Sequence[int] = (1,)
-    mode: str = "CROSS_CORRELATION"
+    mode: ConvolutionMode = ConvolutionMode.CROSS_CORRELATION
     types: Sequence[DataType] = _HALF
     layouts: Sequence[str] = ("packed", "permuted")
 
@@ -34,10 +35,8 @@ class Problem:
         return {name: list(values) * ((len(self.x) - 2) // len(values)) for name, values in given.items()}
 
     def options(self, c: Builder) -> dict[str, Any]:
-        exact = {"compute_data_type": c.type(DataType.INT32)} if c.dtype.is_integer else {}
-        if self.mode == "CROSS_CORRELATION":  # the default, which NVIDIA's 1.23 has no name for
-            return {**self.window, **exact}
-        return {**self.window, **exact, "convolution_mode": getattr(c.cudnn.convolution_mode, self.mode)}
+        exact = {"compute_type": DataType.INT32} if c.dtype.is_integer else {}
+        return {**self.window, **exact, "conv_mode": self.mode}
 
 
 PROBLEMS = {
@@ -49,13 +48,13 @@ PROBLEMS = {
     "strided": Problem((2, 16, 9, 8), (24, 16, 3, 3), (2, 24, 5, 4), (1,), stride=(2,)),
     "stride_past_filter": Problem((2, 8, 8, 9), (16, 8, 1, 2), (2, 16, 4, 3), stride=(2, 3)),
     "dilated": Problem((1, 8, 11, 12), (8, 8, 3, 2), (1, 8, 6, 4), (2, 1), stride=(2, 3), dilation=(2,)),
-    "asymmetric_flipped": Problem((2, 3, 7, 6), (4, 3, 2, 3), (2, 4, 9, 3), (0, 2), (3, 0), (1, 2), mode="CONVOLUTION"),
+    "asymmetric_flipped": Problem((2, 3, 7, 6), (4, 3, 2, 3), (2, 4, 9, 3), (0, 2), (3, 0), (1, 2), mode=_FLIPPED),
     "unreached_edge": Problem((1, 2, 8, 7), (3, 2, 3, 3), (1, 3, 3, 3), stride=(2,)),
     "two_groups": Problem((1, 4, 5, 5), (6, 2, 3, 3), (1, 6, 3, 3)),
     "wide_groups": Problem((2, 72, 4, 4), (120, 24, 2, 2), (2, 120, 3, 3)),
     "narrow_groups": Problem((2, 48, 5, 5), (48, 4, 3, 3), (2, 48, 5, 5), (1,)),
     "depthwise": Problem((2, 12, 7, 9), (12, 1, 3, 3), (2, 12, 7, 9), (1,), types=FLOATS),
-    "depthwise_strided": Problem((2, 5, 9, 8), (5, 1, 3, 2), (2, 5, 5, 3), (1,), (), (2, 3), (1, 2), "CONVOLUTION"),
+    "depthwise_strided": Problem((2, 5, 9, 8), (5, 1, 3, 2), (2, 5, 5, 3), (1,), (), (2, 3), (1, 2), _FLIPPED),
     "depthwise_many": Problem((2, 48, 5, 4), (48, 1, 3, 3), (2, 48, 5, 4), (1,)),
     "channel_multiplier": Problem((2, 3, 6, 6), (6, 1, 3, 3), (2, 6, 4, 4)),
     "1d": Problem((2, 6, 21), (10, 6, 4), (2, 10, 10), (1,), stride=(2,)),
@@ -89,19 +88,19 @@ for _option, _problem in PROBLEMS.items():
     for _op, _declare in DIRECTIONS.items():
         case(_op, _problem.types, _problem.layouts, _option)(partial(_declare, _problem))
 
-_SAME = {"padding": [1, 1], "stride": [1, 1], "dilation": [1, 1]}
+_SAME = {"pre_padding": [1, 1], "post_padding": [1, 1], "stride": [1, 1], "dilation": [1, 1]}
 _IMAGE, _FILTER, _CHANNELS = (2, 16, 6, 5), (16, 16, 3, 3), (1, 16, 1, 1)
 
 
 def _scaled_and_shifted(c: Builder) -> Any:
     """The shift must not reach the padding."""
-    scaled = c.graph.scale(c.input(_IMAGE), c.input(_CHANNELS))
-    return c.graph.relu(c.graph.bias(scaled, c.input(_CHANNELS)))
+    scaled = c.graph.mul(c.input(_IMAGE), c.input(_CHANNELS))
+    return c.graph.relu(c.graph.add(scaled, c.input(_CHANNELS)))
 
 
 @case("conv_fprop")
 def bias_residual_relu(c: Builder) -> None:
-    y = c.graph.bias(c.graph.conv_fprop(c.input(_IMAGE), c.input(_FILTER), **_SAME), c.input(_CHANNELS))
+    y = c.graph.add(c.graph.conv_fprop(c.input(_IMAGE), c.input(_FILTER), **_SAME), c.input(_CHANNELS))
     c.output(c.graph.relu(c.graph.add(y, c.input(_IMAGE))), _IMAGE)
 
 
@@ -130,7 +129,7 @@ def broadcast_image(c: Builder) -> None:
 
 @case("conv_dgrad", _HALF)
 def relu_gradient(c: Builder) -> None:
-    dx = c.graph.conv_dgrad(c.input((2, 16, 3, 3)), c.input(_FILTER), [1, 1], [2, 2], [1, 1]).set_dim(list(_IMAGE))
+    dx = c.graph.conv_dgrad(c.input((2, 16, 3, 3)), c.input(_FILTER), **_SAME | {"stride": [2, 2]}).set_dim(_IMAGE)
     c.output(c.graph.relu_backward(dx, c.input(_IMAGE)), _IMAGE)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hipdnn_core import DataType, packed_strides
-
+from ...graph.layout import packed_strides
+from ...graph.types import DataType
+from ...ops.views import ReshapeMode
 from .table import FLOATS, Builder, case
 
 _ANY = (*FLOATS, DataType.INT32)
@@ -13,12 +14,12 @@ _ALL = slice(None)
 
 
 def _logical(c: Builder, x: Any, dims: Sequence[int]) -> Any:
-    return c.graph.reshape(x, reshape_mode=c.cudnn.reshape_mode.LOGICAL).set_dim(list(dims))
+    return c.graph.reshape(x, reshape_mode=ReshapeMode.LOGICAL).set_dim(list(dims))
 
 
 def _same_type(c: Builder, view: Any) -> Any:
     """cuDNN refuses a view that would take the graph's intermediate type in place of its input's."""
-    return view.set_data_type(c.type(c.dtype))
+    return view.set_data_type(c.dtype)
 
 
 @case("reshape", _ANY)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
+from ...ops import OPS
+from ...ops.norms import NormFwdPhase
 from .table import FLOATS, Builder, case
 
 EPSILON, MOMENTUM = 1e-3, 0.25
@@ -68,14 +69,17 @@ def _positive(c: Builder, dims: Dims) -> Any:
     return c.input(dims, _wide(c), c.random.uniform(0.5, 2, dims))
 
 
-def _normalize(c: Builder, p: Problem, x: Any, phase: str = "TRAINING") -> list[Any]:
-    """Declares scale, bias and epsilon, then a batch norm's running mean, running variance and momentum."""
+def _normalize(c: Builder, p: Problem, x: Any) -> list[Any]:
+    """In training. Declares scale, bias and epsilon, then a batch norm's running statistics and momentum."""
     scale, bias = (c.input(p.scale, _wide(c) if p.op == "batchnorm" else None) for _ in range(2))
-    epsilon = c.scalar(EPSILON, len(p.x))
+    arguments = {"x": x, "scale": scale, "bias": bias, "epsilon": c.scalar(EPSILON, len(p.x))}
     if p.op == "batchnorm":
-        running = c.input(p.stats, _wide(c)), _positive(c, p.stats)
-        return c.graph.batchnorm(x, scale, bias, *running, epsilon, c.scalar(MOMENTUM, len(p.x)))
-    return getattr(c.graph, p.op)(getattr(c.cudnn.norm_forward_phase, phase), x, scale, bias, epsilon)
+        arguments["prev_running_mean"] = c.input(p.stats, _wide(c))
+        arguments["prev_running_variance"] = _positive(c, p.stats)
+        arguments["momentum"] = c.scalar(MOMENTUM, len(p.x))
+    else:
+        arguments["forward_phase"] = NormFwdPhase.TRAINING
+    return list(c.graph.node(p.op, outputs=list(OPS[p.op].outputs), **arguments).values())
 
 
 def _output_all(c: Builder, full: Any, dims: Dims, others: Sequence[Any], other_dims: Dims) -> None:
@@ -110,7 +114,9 @@ def _backward_inputs(c: Builder, p: Problem, center: float = 0.5) -> list[Any]:
 
 
 def _differentiate(c: Builder, p: Problem, *inputs: Any) -> None:
-    dx, *others = getattr(c.graph, f"{p.op}_backward")(*inputs, *[True] * (p.op == "rmsnorm"))
+    """The inputs are dY, X, the scale and the saved statistics."""
+    ports = ("dy", "x", "scale", *(["inv_rms"] if p.op == "rmsnorm" else ["mean", "inv_variance"]))
+    dx, *others = c.graph.node(f"{p.op}_backward", outputs=["dbias"], **dict(zip(ports, inputs))).values()
     _output_all(c, dx, p.x, others, p.scale)
 
 
@@ -129,7 +135,7 @@ for _p in HARD_PROBLEMS:
 @case("rmsnorm")
 def residual_swish(c: Builder) -> None:
     total = c.graph.add(c.input(_RMS.x), c.input(_RMS.x))
-    y, _ = c.graph.rmsnorm(c.cudnn.norm_forward_phase.INFERENCE, total, c.input(_RMS.scale), None, c.scalar(EPSILON, 3))
+    (y,) = c.graph.rmsnorm(total, c.input(_RMS.scale), c.scalar(EPSILON, 3), forward_phase=NormFwdPhase.INFERENCE)
     c.output(total, _RMS.x, DataType.FLOAT)
     c.output(c.graph.swish(y), _RMS.x)
 
@@ -137,9 +143,7 @@ def residual_swish(c: Builder) -> None:
 @case("layernorm", _HALF)
 def zero_centered_scale(c: Builder) -> None:
     x, scale = c.input(_LAYER.x), c.graph.add(c.input(_LAYER.scale), c.scalar(1))
-    y, _, _ = c.graph.layernorm(
-        c.cudnn.norm_forward_phase.INFERENCE, x, scale, c.input(_LAYER.scale), c.scalar(EPSILON)
-    )
+    (y,) = c.graph.layernorm(x, scale, c.input(_LAYER.scale), c.scalar(EPSILON), forward_phase=NormFwdPhase.INFERENCE)
     c.output(y, _LAYER.x)
 
 
@@ -197,7 +201,7 @@ def relu(c: Builder) -> None:
 @case("batchnorm_inference_variance_ext")
 def image(c: Builder) -> None:
     inputs = dict(zip(("x", "mean", "variance", "scale", "bias"), _inference_inputs(c)), epsilon=c.scalar(EPSILON))
-    c.output(c.graph._add("batchnorm_inference_variance_ext", "", **inputs)["y"], _BATCH.x)
+    c.output(c.graph.node("batchnorm_inference_variance_ext", **inputs)["y"], _BATCH.x)
 
 
 @case("batchnorm_backward", _HALF)
@@ -221,13 +225,13 @@ def after_genstats(c: Builder) -> None:
     inputs.update(prev_running_mean=c.input(channels, DataType.FLOAT), prev_running_variance=_positive(c, channels))
     inputs.update(momentum=c.scalar(MOMENTUM), accum_count=c.scalar(np.prod(_BATCH.x) / channels[1], 4, DataType.INT64))
     wanted = ("next_running_mean", "next_running_variance")
-    for result in c.graph._add("bn_finalize", "", outputs=wanted, **inputs).values():
+    for result in c.graph.node("bn_finalize", outputs=wanted, **inputs).values():
         c.output(result, channels, DataType.FLOAT)
 
 
 @case("dbn_weight")
 def with_dx(c: Builder) -> None:
     inputs = dict(zip(("dy", "x", "scale", "mean", "inv_variance"), _backward_inputs(c, _BATCH)))
-    dscale, dbias, of_dy, of_x, bias = c.graph._add("dbn_weight", "", **inputs).values()
+    dscale, dbias, of_dy, of_x, bias = c.graph.node("dbn_weight", **inputs).values()
     dx = c.graph.add(c.graph.add(c.graph.mul(inputs["dy"], of_dy), c.graph.mul(inputs["x"], of_x)), bias)
     _output_all(c, dx, _BATCH.x, (dscale, dbias), _BATCH.scale)

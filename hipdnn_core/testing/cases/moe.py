@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
+from ...ops.moe import MoeGroupedMatmulMode
 from .table import Builder, case
 
 STARTS = (0, 1, 1, 70, 75, 90)
@@ -27,7 +27,7 @@ def _product(c: Builder, rows: int, mode: str = "NONE", starts: Sequence[int] = 
         "weight": c.input((3, 48, 40)),
         "first_token_offset": _offsets(c, starts),
     }
-    return operands | {"mode": getattr(c.cudnn.moe_grouped_matmul_mode, mode)}
+    return operands | {"mode": MoeGroupedMatmulMode[mode]}
 
 
 def _slots(c: Builder, dropped: int = 0) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def eight_bits(c: Builder) -> None:
 def int4_weights(c: Builder) -> None:
     token, weight = c.input((1, 90, 64)), c.input((3, 64, 40), DataType.INT4)
     weight = c.graph.block_scale_dequantize(weight, c.input((3, 2, 40)), [32, 1], is_negative_scale=True)
-    c.output(c.graph.moe_grouped_matmul(token, weight.set_data_type(c.type(c.dtype)), _offsets(c)), (1, 90, 40))
+    c.output(c.graph.moe_grouped_matmul(token, weight.set_data_type(c.dtype), _offsets(c)), (1, 90, 40))
 
 
 @case("moe_grouped_matmul_bwd")

@@ -1,7 +1,6 @@
 """Matrix products."""
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
 from .table import FLOATS, Builder, case
 
 FP8 = (DataType.FP8_E4M3, DataType.FP8_E5M2)
@@ -20,7 +19,7 @@ def batch_broadcast(c: Builder) -> None:
 @case("matmul")
 def bias_gelu(c: Builder) -> None:
     product = c.graph.matmul(c.input((2, 72, 64)), c.input((1, 64, 80)))
-    c.output(c.graph.gelu_approx_tanh(c.graph.bias(product, c.input((1, 1, 80)))), (2, 72, 80))
+    c.output(c.graph.gelu_approx_tanh(c.graph.add(product, c.input((1, 1, 80)))), (2, 72, 80))
 
 
 @case("matmul")
@@ -32,7 +31,7 @@ def swiglu(c: Builder) -> None:
 
 @case("matmul")
 def scaled_operand(c: Builder) -> None:
-    scaled = c.graph.mul(c.input((1, 24, 40)), c.input((1, 1, 40))).set_data_type(c.type(c.dtype))
+    scaled = c.graph.mul(c.input((1, 24, 40)), c.input((1, 1, 40))).set_data_type(c.dtype)
     c.output(c.graph.matmul(scaled, c.input((1, 40, 24))), (1, 24, 24))
 
 
@@ -48,7 +47,7 @@ def mixed_types(c: Builder) -> None:
 
 @case("matmul", (DataType.INT8,))
 def integers(c: Builder) -> None:
-    product = c.graph.matmul(c.input((2, 24, 96)), c.input((2, 96, 40)), c.type(DataType.INT32))
+    product = c.graph.matmul(c.input((2, 24, 96)), c.input((2, 96, 40)), DataType.INT32)
     c.output(product, (2, 24, 40), DataType.INT32)
 
 

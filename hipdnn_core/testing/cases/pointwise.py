@@ -1,12 +1,12 @@
 """Pointwise ops. One row holds a group of modes, each with an output of its own."""
 
-from hipdnn_core import DataType
-
+from ...graph.types import DataType
 from .table import FLOATS, Builder, case
 
 DIMS = (2, 5, 3, 24)
 WITH_DOUBLE = (*FLOATS, DataType.DOUBLE)
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "elu", "gelu", "gelu_approx_tanh", "softplus", "swish")
+_CLIPPED = {"relu_lower_clip_slope": 0.25, "relu_lower_clip": -0.5, "relu_upper_clip": 1.0}
 
 
 @case("pointwise", WITH_DOUBLE)
@@ -36,7 +36,7 @@ def activations(c: Builder) -> None:
     x = c.input(DIMS)
     for method in ACTIVATIONS:
         c.output(getattr(c.graph, method)(x), DIMS)
-    c.output(c.graph.relu(x, negative_slope=0.25, lower_clip=-0.5, upper_clip=1.0), DIMS)
+    c.output(c.graph.relu(x, **_CLIPPED), DIMS)
     c.output(c.graph.swish(x, swish_beta=1.5), DIMS)
 
 
@@ -45,7 +45,7 @@ def activation_gradients(c: Builder) -> None:
     dy, x = c.input(DIMS), c.input(DIMS)
     for method in ACTIVATIONS:
         c.output(getattr(c.graph, f"{method}_backward")(dy, x), DIMS)
-    c.output(c.graph.relu_backward(dy, x, negative_slope=0.25, lower_clip=-0.5, upper_clip=1.0), DIMS)
+    c.output(c.graph.relu_backward(dy, x, **_CLIPPED), DIMS)
     c.output(c.graph.swish_backward(dy, x, swish_beta=1.5), DIMS)
 
 
@@ -61,7 +61,7 @@ def compare_and_select(c: Builder) -> None:
 def integer_arithmetic(c: Builder) -> None:
     a, b = c.input(DIMS, values=c.random.integers(-100, 100, DIMS)), c.input(DIMS)
     for method in ("add", "mul", "div", "mod"):
-        c.output(getattr(c.graph, method)(a, b, c.type(DataType.INT32)).set_data_type(c.type(c.dtype)), DIMS)
+        c.output(getattr(c.graph, method)(a, b, DataType.INT32).set_data_type(c.dtype), DIMS)
 
 
 @case("pointwise")
@@ -75,7 +75,7 @@ def index_and_scalar(c: Builder) -> None:
 )
 def rounded_intermediate(c: Builder) -> None:
     x = c.input(DIMS, DataType.FLOAT, c.random.standard_normal(DIMS) * 200)
-    c.output(c.graph.sub(c.graph.identity(x).set_data_type(c.type(c.dtype)), x), DIMS, DataType.FLOAT)
+    c.output(c.graph.sub(c.graph.identity(x).set_data_type(c.dtype), x), DIMS, DataType.FLOAT)
 
 
 @case("pointwise", (DataType.HALF,))

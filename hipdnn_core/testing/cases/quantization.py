@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hipdnn_core import DataType, packed_strides
-
+from ...graph.layout import packed_strides
+from ...graph.types import DataType, TensorReordering
 from .table import Builder, case
 
 E4M3, E5M2, E8M0, FP4 = DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.FP8_E8M0, DataType.FP4_E2M1
@@ -19,8 +19,8 @@ def _scales(c: Builder, dims: Sequence[int], dtype: DataType, strides: Sequence[
     return c.input(dims, dtype, 2 ** c.random.uniform(-3, 3, dims), strides)
 
 
-def _reordered(c: Builder, tensor: Any) -> Any:
-    return tensor.set_reordering_type(c.cudnn.tensor_reordering.F8_128x4)
+def _reordered(tensor: Any) -> Any:
+    return tensor.set_reordering_type(TensorReordering.F8_128x4)
 
 
 def _spread_input(c: Builder, dims: Sequence[int]) -> Any:
@@ -65,8 +65,8 @@ def _scaled_product(c: Builder, block: int, scale_type: DataType) -> Any:
     """Both operands have K innermost, and scales in the F8_128x4 order."""
     a, b = c.input((2, 136, 160)), c.input((1, 160, 40), strides=(6400, 1, 160))
     columns = -(-160 // block // 4) * 4
-    a_scales = _reordered(c, _scales(c, (2, 256, columns), scale_type, (256 * columns, columns, 1)))
-    b_scales = _reordered(c, _scales(c, (1, columns, 128), scale_type, (128 * columns, 1, columns)))
+    a_scales = _reordered(_scales(c, (2, 256, columns), scale_type, (256 * columns, columns, 1)))
+    b_scales = _reordered(_scales(c, (1, columns, 128), scale_type, (128 * columns, 1, columns)))
     dequantize = c.graph.block_scale_dequantize
     return c.graph.matmul(dequantize(a, a_scales, [1, block]), dequantize(b, b_scales, [block, 1]))
 
@@ -85,7 +85,7 @@ def nvfp4_matmul(c: Builder) -> None:
 def int4_weights(c: Builder) -> None:
     x, weights = c.input((1, 9, 96)), c.input((1, 96, 40), DataType.INT4)
     weights = c.graph.block_scale_dequantize(weights, _scales(c, (1, 3, 40), c.dtype), [32, 1])
-    c.output(c.graph.matmul(x, weights.set_data_type(c.type(c.dtype))), (1, 9, 40))
+    c.output(c.graph.matmul(x, weights.set_data_type(c.dtype)), (1, 9, 40))
 
 
 def _quantized(c: Builder, dims: Sequence[int], block: int, axis: int, types: tuple[DataType, DataType]) -> None:
@@ -130,12 +130,12 @@ def batch_axis(c: Builder) -> None:
 def reordered_scales(c: Builder) -> None:
     y, scale = c.graph.block_scale_quantize(_spread_input(c, (2, 130, 96)), 16)
     c.output(y, (2, 130, 96), FP4, precision=EXACT)
-    c.output(_reordered(c, scale), (2, 256, 8), E4M3, packed_strides((2, 256, 8)), EXACT)
+    c.output(_reordered(scale), (2, 256, 8), E4M3, packed_strides((2, 256, 8)), EXACT)
 
 
 @case("block_scale_quantize", (DataType.HALF,))
 def round_trip(c: Builder) -> None:
     y, scale = c.graph.block_scale_quantize(c.graph.relu(_spread_input(c, (1, 64, 20))), 32, 1, transpose=True)
-    y.set_data_type(c.type(E4M3))
-    _reordered(c, scale).set_data_type(c.type(E8M0))
+    y.set_data_type(E4M3)
+    _reordered(scale).set_data_type(E8M0)
     c.output(c.graph.block_scale_dequantize(y, scale, [32, 1]), (1, 64, 20), DataType.FLOAT)
