@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from .wave import current, memory, need
+from .wave import M0, current, memory, need
 
 BYTES = {"BYTE": 1, "SHORT": 2, "DWORD": 4, "DWORDX2": 8, "DWORDX3": 12, "DWORDX4": 16, "X2": 8}
 
@@ -75,13 +75,30 @@ def buffer(wave, f, name):
     """Raw buffer access, which tinygrad lacks on RDNA and has for whole dwords only on CDNA."""
     first, offset = (f.rsrc, f.ioffset) if current.arch == "rdna4" else (4 * f.srsrc, f.offset)
     low, high, records = map(int, wave.s[first : first + 3])
-    need(not (f.idxen or high >> 16 or getattr(f, "lds", 0)))
-    offset = (wave.v[f.vaddr].astype(np.int64) * f.offen + offset) & 0xFFFFFFFF
-    access(wave, f, name, f.vdata, f.vdata, (low | high << 32) + int(wave.s[f.soffset]) + offset, offset < records)
+    has_stride = high >> 16 & 0x3FFF
+    need(not (f.idxen or high >> 31 or (has_stride and not high >> 30)))  # with bit 30 a stride only swizzles the cache
+    reach = (wave.v[f.vaddr].astype(np.int64) * f.offen + offset) & 0xFFFFFFFF
+    addresses = (low | (high & 0xFFFF) << 32) + int(wave.s[f.soffset]) + reach
+    if getattr(f, "lds", 0):
+        load_into_lds(wave, name, addresses, offset, reach < records)
+    else:
+        access(wave, f, name, f.vdata, f.vdata, addresses, reach < records)
+
+
+def load_into_lds(wave, name, addresses, offset, in_range=True):
+    """The lanes' data lie side by side from M0 on, a word or four words each."""
+    name = name.replace("_LDS", "")
+    need(width(name)[0] in (4, 16))
+    data = transfer(name, np.zeros_like(wave.v[:4]), wave.on, addresses, in_range)
+    places = int(wave.s[M0]) + offset + wave.lane * 4 * len(data)
+    transfer(name.replace("LOAD", "STORE"), data, wave.on, wave.lds + places, places < current.lds)
 
 
 def flat(wave, f, name):
-    """Global atomics (tinygrad returns the old value on RDNA3 only) and scratch (it shares one among the waves)."""
+    """Global atomics (tinygrad returns the old value on RDNA3 only) and scratch (it shares one among the waves).
+
+    Also global loads into LDS.
+    """
     is_rdna4 = current.arch == "rdna4"
     at, source, offset, sign = (
         (f.vaddr, f.vsrc, f.ioffset, 1 << 23) if is_rdna4 else (f.addr, f.data, f.offset, 1 << 12)
@@ -96,7 +113,10 @@ def flat(wave, f, name):
         addresses = (int(wave.s[f.saddr]) | int(wave.s[f.saddr + 1]) << 32) + low + offset
     else:
         addresses = (wave.v[at + 1].astype(np.int64) << 32) + low + offset
-    access(wave, f, name, source, f.vdst, addresses)
+    if "_LDS_" in name:
+        load_into_lds(wave, name, addresses, offset)
+    else:
+        access(wave, f, name, source, f.vdst, addresses)
 
 
 def local(wave, f, name):
@@ -111,10 +131,15 @@ def local(wave, f, name):
         data = transfer(
             name, file[destination if is_load else source :], wave.on, wave.lds + address, address < current.lds
         )
-        if "_TR_" in name:  # in each 16 lanes, lane i's element j is element i % 4 of what lane 4 j + i // 4 read
-            need(name.endswith("B64_TR_B16") and wave.on.all())
-            halves = data.T.copy().view(np.uint16).reshape(4, 4, 16)
-            data = halves.transpose(0, 2, 1).copy().view(np.uint32).reshape(64, 2).T
+        if "_TR_" in name:
+            need("B64" in name and wave.on.all())
+            data = transposed(data, int(name.rpartition("B")[2]))
         if is_load:
             file[destination : destination + len(data)] = data
             destination += len(data)
+
+
+def transposed(data, bits):
+    """Each lane has read n elements. In each 16 lanes, lane i then gets element i of every 16 that were read."""
+    rows = np.unpackbits(data.T.copy().view(np.uint8), bitorder="little").reshape(4, 64 // bits, 16, bits)
+    return np.packbits(rows.transpose(0, 2, 1, 3), bitorder="little").view(np.uint32).reshape(64, 2).T

@@ -15,8 +15,10 @@ from .wave import Wave, current, need
 OURS = {  # by name, encoding and architecture
     r"^(BUFFER|GLOBAL)_(GL\d_)?(INV|WB)": lambda *_: None,  # there are no caches
     r"^BUFFER_": accesses.buffer,
-    r"^GLOBAL_ATOMIC|^SCRATCH_": accesses.flat,
+    r"^GLOBAL_(ATOMIC|LOAD_LDS)|^SCRATCH_": accesses.flat,
     r"^DS_(READ|WRITE|LOAD|STORE)(?!X|_ADDTID)": accesses.local,
+    r"MFMA.*F8F6F4": products.narrow_product,
+    r"MFMA_F64": products.double_product,
     r"MFMA|WMMA": products.product,
     r"_DPP": lanes.dpp,
     r"^V_(?!PK|DOT|CVT_PK).*_[FUIB]16\w* VOP[12C](_LIT)? cdna": arithmetic.sixteen_bits,
@@ -27,6 +29,7 @@ OURS = {  # by name, encoding and architecture
     r"DS_BPERMUTE_B32|DS_SWIZZLE": lanes.permute_through_lds,
 }
 UNDECODED = {("rdna3", 0b111000): emu.ir3.MUBUF, ("rdna4", 0b110001): emu.ir4.VBUFFER}
+LOAD_SCALES = b"\xac\xd3"  # the opcode of the first half of a scaled MFMA, the only instruction of 16 bytes
 USER_REGISTER_WORDS = (4, 2, 2, 2, 2, 2, 1)
 ARGUMENTS_BIT = 3
 KEEP_DENORMALS, FLUSHING = 3, emu._MXCSRContext  # tinygrad flushes them whatever the kernel asks for
@@ -47,6 +50,8 @@ def has_ignored_modifier(f, name):
 def decode(pc, arch):
     """Takes the place of tinygrad's decoder, and answers in the same form."""
     code = ctypes.string_at(pc, 16)
+    if arch == "cdna" and code[2:4] != LOAD_SCALES:
+        code = code[:8] + bytes(8)  # or tinygrad would take whatever precedes an unscaled F8F6F4 MFMA for its scales
     encoding = UNDECODED.get((arch, code[3] >> 2))
     instruction = encoding.from_bytes(code) if encoding else emu.decode_inst(code, arch)
     name, size = emu._op_name(instruction), instruction.size()
@@ -55,8 +60,8 @@ def decode(pc, arch):
     ours = next((function for pattern, function in OURS.items() if re.search(pattern, label)), None)
     if not ours and not has_ignored_modifier(f, name):
         try:
-            return lanes.stock_decode(pc, arch)
-        except RuntimeError as error:
+            return emu._get_runner(code[: size + 4], arch), instruction
+        except Exception as error:  # it has no one way of saying that it lacks an instruction
             raise NotImplementedError(name) from error
 
     def run(*buffers):

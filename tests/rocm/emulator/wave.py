@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from test.mockgpu.amd import emu
 
-EXEC, PC = 126, 256  # places in the scalar register file
+M0, EXEC, PC = 124, 126, 256  # places in CDNA's scalar register file
 FIRST_VECTOR = 256  # an operand field counts the vector registers from here
 
 current = SimpleNamespace()
