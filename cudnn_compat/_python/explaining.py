@@ -1,13 +1,19 @@
 """A built plan for people to read: which nodes went into which kernel, as text or as an SVG picture."""
 
 from collections import defaultdict
-from html import escape
 from typing import NamedTuple
 
 from hipdnn_core import Executable, Node, TensorAttributes
 
+from .._rendering import printable, svg, tag
+
 _LINE_HEIGHT, _CHARACTER_WIDTH, _PADDING, _GAP, _MARGIN = 18, 7.9, 10, 24, 90
 _WIDEST = 110
+_INK = "#35608f"
+_ARROW_TIP = (
+    '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto">'
+    f'<path d="M0 0L8 4L0 8z" fill="{_INK}"/></marker>'
+)
 
 
 class _Box(NamedTuple):
@@ -21,7 +27,7 @@ def as_text(executable: Executable, plan_name: str) -> str:
     lines = _heading(executable, plan_name)
     for box in _boxes(executable):
         lines += ["", box.title, *(f"   {line}" for line in box.lines)]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def as_svg(executable: Executable, plan_name: str) -> str:
@@ -31,23 +37,12 @@ def as_svg(executable: Executable, plan_name: str) -> str:
     parts, top, spans = _svg_lines(heading, 0), _LINE_HEIGHT * len(heading) + _GAP, []
     for box in boxes:
         height = _LINE_HEIGHT * (1 + len(box.lines)) + 2 * _PADDING
-        parts.append(f'<rect x="{_MARGIN}" y="{top}" width="{width}" height="{height}" rx="6" class="kernel"/>')
+        parts.append(tag("rect", x=_MARGIN, y=top, width=width, height=height, rx=6, fill="#eef4fb", stroke=_INK))
         parts += _svg_lines([box.title, *box.lines], top)
         spans.append((top, top + height))
         parts += [_svg_arrow(spans[source][1], top) for source in sorted(box.sources)]
         top += height + _GAP
-    size = f'width="{_MARGIN + width + _GAP}" height="{top}"'
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="monospace" font-size="13">',
-            "<style>.kernel{fill:#eef4fb;stroke:#35608f} .flow{fill:none;stroke:#35608f;marker-end:url(#tip)}</style>",
-            '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto">'
-            '<path d="M0 0L8 4L0 8z" fill="#35608f"/></marker>',
-            f'<rect {size} fill="white"/>',
-            *parts,
-            "</svg>",
-        ]
-    )
+    return svg(_MARGIN + width + _GAP, top, "monospace", 13, [_ARROW_TIP, *parts])
 
 
 def _heading(executable: Executable, plan_name: str) -> list[str]:
@@ -94,27 +89,25 @@ def _tensor(each: TensorAttributes) -> str:
     return f"{name}uid {each.uid}: {each.dtype.name} {list(each.dims)}{', virtual' * each.is_virtual}"
 
 
-def _printable(line: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
-
-
 def _fitted(line: str) -> str:
-    line = _printable(line)
+    line = printable(line)
     return line if len(line) <= _WIDEST else line[: _WIDEST - 3] + "..."
 
 
 def _svg_lines(lines: list[str], top: int) -> list[str]:
     """The first is bold."""
+    left, baseline = _MARGIN + _PADDING, top + _PADDING + 13
     return [
-        f'<text x="{_MARGIN + _PADDING}" y="{top + _PADDING + _LINE_HEIGHT * place + 13}" xml:space="preserve" '
-        f'font-weight="{"normal" if place else "bold"}">{escape(_fitted(line))}</text>'
+        tag("text", _fitted(line), x=left, y=baseline + _LINE_HEIGHT * place, font_weight="normal" if place else "bold")
         for place, line in enumerate(lines)
     ]
 
 
 def _svg_arrow(bottom: int, top: int) -> str:
     """Straight down to the next box, and round the margin to a later one."""
-    if top - bottom == _GAP:
-        return f'<path class="flow" d="M{_MARGIN + 40} {bottom}V{top}"/>'
     start, end, left = bottom - _PADDING, top + _PADDING, max(_MARGIN - 30 - (top - bottom) // 10, 0)
-    return f'<path class="flow" d="M{_MARGIN} {start}C{left} {start} {left} {end} {_MARGIN} {end}"/>'
+    straight, curved = (
+        f"M{_MARGIN + 40} {bottom}V{top}",
+        f"M{_MARGIN} {start}C{left} {start} {left} {end} {_MARGIN} {end}",
+    )
+    return tag("path", d=straight if top - bottom == _GAP else curved, fill="none", stroke=_INK, marker_end="url(#tip)")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .scanning.findings import Kind
+from .scan.findings import Kind
 
 
 class Divergence(NamedTuple):

@@ -1,7 +1,6 @@
 """One row of the case table, in one type and layout, tried in one place. `verify` and `matrix` are made of these."""
 
 import argparse
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -16,16 +15,15 @@ from hipdnn_core import (
     Device,
     DeviceKind,
     ErrorCode,
-    Executable,
     GraphError,
-    Handle,
-    Program,
     find_device,
     find_target,
 )
+from hipdnn_core.internal import Executable, Program
 from hipdnn_core.testing import Mismatch, build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import CASES, LAYOUTS, Builder
 
+from .progress import with_progress
 from .workers import Lost, default_jobs, run_in_workers
 
 Task = TypeVar("Task")
@@ -39,6 +37,8 @@ class Status(StrEnum):
     """From the best to the worst."""
 
     MATCHED = "matched"
+    EMULATED = "matched (emulator)"
+    """How `matrix` shows a match in the AMD emulator, in a card's column."""
     RAN = "ran"
     """On the reference engine, so with nothing to compare against."""
     COMPILED = "compiled"
@@ -49,7 +49,7 @@ class Status(StrEnum):
 
     @property
     def is_good(self) -> bool:
-        return self in (Status.MATCHED, Status.RAN, Status.COMPILED)
+        return self in (Status.MATCHED, Status.EMULATED, Status.RAN, Status.COMPILED)
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,7 @@ def _attempt(trial: Trial) -> Outcome:
     if device.kind is DeviceKind.CPU:
         return Outcome(Status.RAN)
     program = Program(graph.copy()[0])
-    program.lower(Handle(device))
-    program.create_plans()
-    program.build_plans(build_all=trial.all_plans)
+    program.compile(device, build_all=trial.all_plans)
     check_plans(program, lambda plan: case.check(run_plan(plan, case.inputs, trial.skew), want))
     return Outcome(Status.MATCHED)
 
@@ -177,15 +175,7 @@ def run_all(
     function: Callable[[Task], Outcome], tasks: Sequence[Task], jobs: int, timeout: float
 ) -> Iterator[tuple[Task, Outcome]]:
     """Each task's outcome as it arrives, with progress on standard error."""
-    start = shown = time.monotonic()
-    is_terminal = sys.stderr.isatty()
     # After a fault in a kernel, every later call in that process fails too.
     results = run_in_workers(function, tasks, jobs, timeout, lambda done: done.status is Status.FAILED)
-    for count, (task, result) in enumerate(results, 1):
-        if is_terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    for task, result in with_progress(results, len(tasks), "cases"):
         yield task, Outcome(Status.FAILED, result.reason) if isinstance(result, Lost) else result
-        now = time.monotonic()
-        if count < len(tasks) and (is_terminal or now - shown > 20):
-            shown, ending = now, "" if is_terminal else "\n"
-            print(f"{count} of {len(tasks)} done in {now - start:.0f} s", end=ending, file=sys.stderr, flush=True)

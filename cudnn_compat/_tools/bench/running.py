@@ -1,13 +1,12 @@
 """A run: build everything at once, then time one plan at a time. A crash or a hang costs only its own cell."""
 
-import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import methodcaller
 
 from hipdnn_core import Device
 
+from ..progress import note, with_progress
 from ..trials import Status
 from ..workers import Lost, run_in_workers
 from .building import Built, CudnnBuild, Knobs, OurBuild, OurPlan
@@ -20,7 +19,6 @@ from .workloads.memory import Copy
 CEILINGS: Sequence[Workload] = Copy(1 << 29), Matmul(8192, 8192, 8192), Fp8Matmul(8192, 8192, 8192)
 """What PyTorch reaches on these is taken for the most that the card can do."""
 _TILE_CHOICE = "kernel_cfg"
-_PROGRESS_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -60,16 +58,12 @@ def run_workloads(workloads: Mapping[str, Workload], settings: Settings, record:
         if cell.device_us:
             record.ceilings[key] = amount / cell.device_us * 1e6
         else:
-            progress(f"the ceiling for {key} was not measured: {cell.reason}")
+            note(f"the ceiling for {key} was not measured: {cell.reason}")
     for row, count in rows:
         for _ in range(count):
             next(cells)
         record.rows.append(row)
         yield row
-
-
-def progress(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _measure_all(tasks: Sequence[Measurement], timeout: float) -> Iterator[Cell]:
@@ -94,15 +88,12 @@ def _build_all(
         OurBuild(name, workload, plan, described) for plan in plans for name, workload in workloads.items()
     ]
     tasks += [CudnnBuild(name, workload) for name, workload in workloads.items() if settings.with_cudnn]
-    progress(f"building plans for {len(workloads)} workload(s) in {min(settings.jobs, len(tasks))} process(es)")
-    start = shown = time.monotonic()
+    note(f"building plans for {len(workloads)} workload(s) in {min(settings.jobs, len(tasks))} process(es)")
     results = {}
-    for task, result in run_in_workers(methodcaller("run"), tasks, settings.jobs, settings.timeout, lambda _: False):
+    finished = run_in_workers(methodcaller("run"), tasks, settings.jobs, settings.timeout, lambda _: False)
+    for task, result in with_progress(finished, len(tasks), "builds"):
         label = str(task.plan) if isinstance(task, OurBuild) else ""
         results[id(task)] = [Built(Cell(label, Status.FAILED, result.reason))] if isinstance(result, Lost) else result
-        if time.monotonic() - shown > _PROGRESS_SECONDS or len(results) == len(tasks):
-            shown = time.monotonic()
-            progress(f"{len(results)} of {len(tasks)} builds done in {shown - start:.0f} s")
 
     ours: dict[str, list[Built]] = {name: [] for name in workloads}
     theirs: dict[str, list[Built]] = {name: [] for name in workloads}

@@ -1,24 +1,23 @@
 """A record for people: lines for the terminal, a Markdown page and a chart."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
 from statistics import median
 
+from ..._rendering import Markdown, aligned_line, markdown_table, svg, tag
 from .record import BANDWIDTH, RATIO_CAP, Cell, Record, Row
 
 _COLUMNS = {
-    "case": -22,
-    "ours µs": 8,
-    "cuDNN µs": 9,
-    "ratio": 6,
-    "torch µs": 9,
-    "of ceiling": 11,
-    "launches": 9,
-    "host µs": 9,
-    "build ms": 11,
-    "workspace MiB": 14,
+    "case": -25,
+    "ours µs": 7,
+    "cuDNN µs": 8,
+    "ratio": 5,
+    "torch µs": 8,
+    "of ceiling": 10,
+    "launches": 8,
+    "host µs": 7,
+    "build ms": 9,
+    "workspace MiB": 13,
 }
-HEADING = "".join(f"{title:<{-width}}" if width < 0 else f"{title:>{width}}" for title, width in _COLUMNS.items())
+HEADING = aligned_line(_COLUMNS, _COLUMNS.values())
 LEGEND = "ratio is cuDNN's time over ours; a pair is ours/cuDNN's; the ceiling is a(rithmetic) or b(andwidth)"
 _HOST_FIGURES = {
     "import_ms": "`import cudnn_compat`, ms",
@@ -35,7 +34,7 @@ def row_text(record: Record, row: Row, with_plans: bool) -> str:
     """A line for the case, and under it any failures, further plans and kernels."""
     share = record.share(row)
     values = [row.name, *_times(row), f"{share[0]:.0%} {share[1][0]}" if share else "-", *_costs(row, "/")]
-    lines = ["".join(f"{v:<{-w}}" if w < 0 else f" {v:>{w - 1}}" for v, w in zip(values, _COLUMNS.values()))]
+    lines = [aligned_line(values, _COLUMNS.values())]
     for cell in row.ours:
         if with_plans and cell.steps:
             lines.append(f"  {cell.plan:<20} {_time(cell):>7} {_ratio(row, cell):>15}  {' | '.join(cell.steps)}")
@@ -56,16 +55,16 @@ def to_markdown(record: Record) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in record.machine["packages"].items())
     parts = [f"{_ceilings(record)} Versions: {versions}."]
     if scores := _score_rows(record):
-        parts.append(_table(["Group", "Score", "Cases", "Lowest ratio"], scores))
+        parts.append(markdown_table([["Group", "Score", "Cases", "Lowest ratio"], *scores]))
     titles = ["Case", "Shape", "Ours µs", "cuDNN µs", "Ratio", "PyTorch µs", "Share of ceiling", "Launches"]
     titles += ["Host µs, ours / cuDNN", "Build ms, ours / cuDNN", "Workspace MiB, ours / cuDNN"]
     for heading, is_listed in (("Listed workloads", True), ("Other shapes", False)):
         if rows := [_markdown_row(record, row) for row in record.rows if row.is_listed == is_listed]:
-            parts += [f"### {heading}", _table(titles, rows)]
+            parts += [f"### {heading}", markdown_table([titles, *rows])]
     if troubles := [f"- `{row.name}`: {trouble}" for row in record.rows for trouble in _troubles(row)]:
         parts.append("\n".join(troubles))
     if host := _host_rows(record):
-        parts += ["### On the host", _table(["Figure", "Ours", "cuDNN"], host), *_host_failures(record)]
+        parts += ["### On the host", markdown_table([["Figure", "Ours", "cuDNN"], *host]), *_host_failures(record)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -73,33 +72,25 @@ def to_svg(record: Record) -> str:
     """A bar for each case: cuDNN's time over ours, or where cuDNN did not run, our share of the ceiling."""
     is_compared = any(row.ratio(row.default) for row in record.rows)
     title = "cuDNN's time over ours (longer is better)" if is_compared else "Share of the card's ceiling"
-    parts, top = [], 40
+    bars_end, par = _CHART_LEFT + round(RATIO_CAP * _CHART_UNIT), _CHART_LEFT + _CHART_UNIT
+    parts = [
+        tag("text", f"{title}, {record.card}", x=10, y=16, font_size=13, font_weight="bold"),
+        tag("text", f"Dark: listed workloads. Light: other shapes. Bars end at {RATIO_CAP}.", x=10, y=31),
+    ]
+    top = 40
     for row in record.rows:
         share = record.share(row)
         value = row.ratio(row.default) if is_compared else share and share[0]
         length = round(min(value or 0, RATIO_CAP) * _CHART_UNIT)
         parts += [
-            f'<text x="{_CHART_LEFT - 6}" y="{top + 10}" text-anchor="end">{escape(row.name)}</text>',
-            f'<rect x="{_CHART_LEFT}" y="{top}" width="{length}" height="12" fill="{_color(row.is_listed)}"/>',
-            f'<text x="{_CHART_LEFT + round(RATIO_CAP * _CHART_UNIT) + 8}" y="{top + 10}">{_number(value, 2)}</text>',
+            tag("text", row.name, x=_CHART_LEFT - 6, y=top + 10, text_anchor="end"),
+            tag("rect", x=_CHART_LEFT, y=top, width=length, height=12, fill=_color(row.is_listed)),
+            tag("text", _number(value, 2), x=bars_end + 8, y=top + 10),
         ]
         top += _CHART_LINE
-    size, par = (
-        f'width="{_CHART_LEFT + round(RATIO_CAP * _CHART_UNIT) + 60}" height="{top + 24}"',
-        _CHART_LEFT + _CHART_UNIT,
-    )
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">',
-            f'<rect {size} fill="white"/>',
-            f'<text x="10" y="16" font-size="13" font-weight="bold">{escape(f"{title}, {record.card}")}</text>',
-            f'<text x="10" y="31">Dark: listed workloads. Light: other shapes. Bars end at {RATIO_CAP}.</text>',
-            *parts,
-            f'<path d="M{par} 36V{top + 2}" stroke="black"/>',
-            f'<text x="{par}" y="{top + 15}" text-anchor="middle">1.0</text>',
-            "</svg>\n",
-        ]
-    )
+    parts.append(tag("path", d=f"M{par} 36V{top + 2}", stroke="black"))
+    parts.append(tag("text", "1.0", x=par, y=top + 15, text_anchor="middle"))
+    return svg(bars_end + 60, top + 24, "sans-serif", 11, parts)
 
 
 def _color(is_listed: bool) -> str:
@@ -179,7 +170,7 @@ def _host_rows(record: Record) -> list[list[str]]:
             slowest = max(values, key=values.get)
             text = f"median {median(values.values()):.1f} of {len(values)}, most {values[slowest]:.1f} ({slowest})"
             rows.append([title, text, "-"])
-    return rows
+    return [[Markdown(title), *values] for title, *values in rows]
 
 
 def _host_failures(record: Record) -> list[str]:
@@ -189,13 +180,9 @@ def _host_failures(record: Record) -> list[str]:
 def _markdown_row(record: Record, row: Row) -> list[str]:
     share = record.share(row)
     return [
-        f"`{row.name}`",
+        Markdown(f"`{row.name}`"),
         row.shape,
         *_times(row),
         f"{share[0]:.0%} {share[1]}" if share else "-",
         *_costs(row, " / "),
     ]
-
-
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join([f"| {' | '.join(titles)} |", "|---" * len(titles) + "|", *(f"| {' | '.join(r)} |" for r in rows)])

@@ -20,9 +20,10 @@ from ..bench import LISTED, OTHER, WORKLOADS, views
 from ..bench.building import Knobs
 from ..bench.host import host_figures
 from ..bench.record import Record
-from ..bench.running import Settings, progress, run_workloads
+from ..bench.running import Settings, run_workloads
 from ..bench.workloads import Workload
 from ..environment import describe_machine
+from ..progress import note
 from ..trials import Status, positive
 from ..workers import default_jobs
 
@@ -75,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
             print(views.LEGEND, views.HEADING, sep="\n")
         print(views.row_text(record, row, with_plans=bool(args.plans or args.knobs or args.kernels)), flush=True)
     if args.host:
-        progress("timing the host's work")
+        note("timing the host's work")
         listed = {name: workload for name, workload in workloads.items() if name in LISTED}
         record.host = host_figures(listed or workloads, with_cudnn, args.jobs, args.timeout)
         _save(record, args.json, args.svg)
@@ -117,7 +118,7 @@ def _has_cudnn(machine: dict[str, Any]) -> bool:
     if machine.get("platform") != "CUDA":
         return False
     if not find_spec("cudnn"):
-        progress("nvidia-cudnn-frontend is not installed, so cuDNN is not timed and there are no scores")
+        note("nvidia-cudnn-frontend is not installed, so cuDNN is not timed and there are no scores")
         return False
     return True
 

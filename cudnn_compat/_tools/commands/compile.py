@@ -7,7 +7,8 @@ On another target it is rebuilt.
 import argparse
 from pathlib import Path
 
-from hipdnn_core import TARGETS, Device, DeviceKind, Handle, Program, find_target
+from hipdnn_core import TARGETS, Device, DeviceKind, find_target
+from hipdnn_core.internal import Program
 
 from ..graph_files import load_graph
 from ..trials import positive
@@ -24,10 +25,8 @@ def run(args: argparse.Namespace) -> int:
     target = find_target(args.target)
     device = Device(DeviceKind.GPU, target.sized(args.compute_units or target.compute_units, target.shared_memory))
     program = Program(load_graph(args.graph))
-    program.lower(Handle(device))
-    program.create_plans()
-    program.build_plans()
-    data, plan = program.serialize(), program.executable().plan
+    plan = program.compile(device).plan
+    data = program.serialize()
     args.output.write_bytes(data)
     print(
         f"{args.output}: {len(plan.explain())} kernel(s) for {target.arch}, "

@@ -26,7 +26,9 @@ _FORMATS = {"json": Record.to_json, "markdown": views.to_markdown, "html": views
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--on", action="append", metavar="PLACE", help="a column to run; may be repeated")
-    parser.add_argument("--load", nargs="+", type=Path, default=[], metavar="FILE", help="add records made by --json")
+    parser.add_argument(
+        "--load", action="extend", nargs="+", type=Path, default=[], metavar="FILE", help="add records made by --json"
+    )
     for name in _FORMATS:
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help="write this in place of the terminal table")
     trials.add_selection_arguments(parser)

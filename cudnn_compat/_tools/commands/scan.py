@@ -13,8 +13,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..divergences import markdown_table
-from ..scanning.files import scan_paths
-from ..scanning.findings import Finding, Kind
+from ..scan.files import scan_paths
+from ..scan.findings import Finding, Kind
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

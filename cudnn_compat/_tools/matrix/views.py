@@ -1,20 +1,19 @@
 """A record as a terminal table, as Markdown and as one HTML page."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 from string import Template
 
+from ..._rendering import Table, html_table, markdown_table, markdown_text, tag, text_table
 from ..trials import Status
+from .cards import answers, by_card
 from .record import Cell, Record, Row, Suite
-
-Table = list[Sequence[object]]
-"""The headings, then the lines."""
 
 MEANINGS = {
     Status.MATCHED: "ran, and every output matched the reference engine",
+    Status.EMULATED: "the card's machine code ran in an emulator, and every output matched; no card was used",
     Status.RAN: "ran on the reference engine, which the other columns are compared with",
     Status.COMPILED: "compiled for that target and fits its LDS; it was not run",
     Status.NOT_TRIED: "nothing was done, or the case cannot be posed there",
@@ -26,13 +25,15 @@ _COUNTING = "A cell covers the memory layouts that were tried. Where they disagr
 
 
 def to_text(record: Record) -> str:
+    record = by_card(record)
     cases, notes = _cases(record)
-    parts = [_aligned(table) for table in (cases, notes, _totals(record)) if len(table) > 1]
-    parts += [f"{suite.title}\n{_aligned(_suite(suite))}" for suite in record.suites]
+    parts = [text_table(table) for table in (cases, notes, _totals(record), answers(record)) if len(table) > 1]
+    parts += [f"{suite.title}\n{text_table(_suite(suite))}" for suite in record.suites]
     return "\n\n".join(parts) + "\n"
 
 
 def to_markdown(record: Record) -> str:
+    record = by_card(record)
     cases, notes = _cases(record)
     parts = [
         "# Compatibility",
@@ -40,23 +41,26 @@ def to_markdown(record: Record) -> str:
         "`cudnn-compat matrix --html FILE` runs the same cases on your machine.",
         "## Summary",
         "The figures count pairs of a case and a data type.",
-        _markdown(_totals(record)),
-        _markdown(_setups(record)),
-        _markdown([("Cell", "Meaning"), *MEANINGS.items()]),
+        *([markdown_table(cards)] if len(cards := answers(record)) > 1 else []),
+        markdown_table(_totals(record)),
+        markdown_table(_setups(record)),
+        markdown_table([("Cell", "Meaning"), *MEANINGS.items()]),
     ]
     for suite in record.suites:
-        parts += [f"## {_plain(suite.title)}", _plain(suite.setup), _markdown(_suite(suite))]
-    parts += ["## Cases", _COUNTING, _markdown(cases)]
+        parts += [f"## {markdown_text(suite.title)}", markdown_text(suite.setup), markdown_table(_suite(suite))]
+    parts += ["## Cases", _COUNTING, markdown_table(cases)]
     if len(notes) > 1:
-        parts += ["## Reasons", _markdown(notes)]
+        parts += ["## Reasons", markdown_table(notes)]
     return "\n\n".join(parts) + "\n"
 
 
 def to_html(record: Record) -> str:
+    record = by_card(record)
     rows = record.rows()
-    suites = (f"<h2>{escape(s.title)}</h2><p>{escape(s.setup)}</p>{_html(_suite(s))}" for s in record.suites)
+    summary = answers(record), _totals(record), _setups(record), [("Cell", "Meaning"), *MEANINGS.items()]
+    suites = (f"<h2>{escape(s.title)}</h2><p>{escape(s.setup)}</p>{html_table(_suite(s))}" for s in record.suites)
     return Template(files(__package__).joinpath("page.html").read_text()).substitute(
-        summary=_html(_totals(record)) + _html(_setups(record)) + _html([("Cell", "Meaning"), *MEANINGS.items()]),
+        summary="".join(html_table(table) for table in summary if len(table) > 1),
         suites="".join(suites),
         counting=_COUNTING,
         types=_tags("option", sorted({row.dtype for row in rows})),
@@ -99,28 +103,8 @@ def _suite(suite: Suite) -> Table:
     return [("File", "Passed", "Failed", "Skipped", "Note"), *lines, ("All", *sums, "")]
 
 
-def _aligned(table: Table) -> str:
-    widths = [max(len(str(value)) for value in column) for column in zip(*table)]
-    return "\n".join("  ".join(str(v).ljust(width) for v, width in zip(line, widths)).rstrip() for line in table)
-
-
-def _plain(value: object) -> str:
-    """Markdown that shows the text as it is. An underscore inside a word means nothing there."""
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
-
-
-def _markdown(table: Table) -> str:
-    heading, *lines = ("| " + " | ".join(map(_plain, line)) + " |" for line in table)
-    return "\n".join([heading, "|" + "---|" * len(table[0]), *lines])
-
-
-def _tags(tag: str, values: Iterable[object]) -> str:
-    return "".join(f"<{tag}>{escape(str(value))}</{tag}>" for value in values)
-
-
-def _html(table: Table) -> str:
-    lines = "".join(f"<tr>{_tags('td', line)}</tr>" for line in table[1:])
-    return f"<table><thead><tr>{_tags('th', table[0])}</tr></thead><tbody>{lines}</tbody></table>"
+def _tags(name: str, values: Iterable[object]) -> str:
+    return "".join(tag(name, value) for value in values)
 
 
 def _html_row(row: Row) -> str:

@@ -92,5 +92,5 @@ def test_awkward_names_stay_text():
     assert loaded.get_inputs()[0].get_name() == json.loads(repr(loaded))["nodes"][0]["name"] == AWKWARD
     assert all(line.isprintable() for line in graph.explain().split("\n"))
     picture = ElementTree.fromstring(graph.explain(format="svg"))
-    assert {each.tag.partition("}")[2] for each in picture.iter()} == {"svg", "style", "marker", "path", "rect", "text"}
+    assert {each.tag.partition("}")[2] for each in picture.iter()} == {"svg", "marker", "path", "rect", "text"}
     assert "<script>" in "".join(picture.itertext())

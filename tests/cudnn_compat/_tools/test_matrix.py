@@ -10,6 +10,7 @@ from cudnn_compat._tools.cli import main
 
 DOCS = Path(__file__).parents[3] / "docs"
 MARKUP = "<script>document.title = 'ran'</script> a|b $rows"
+MI300 = "MI300X, MI300A, MI325X (gfx942)"
 RECORD = {
     "columns": {
         "Card": {
@@ -49,13 +50,39 @@ def test_each_cell_says_what_was_done(record, capsys):
     assert main(["matrix", "--load", str(record)]) == 0
     lines = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()]
     assert lines[:4] == [
-        ["Op", "Option", "Types", "Card", "gfx942"],
+        ["Op", "Option", "Types", "Card", MI300],
         ["matmul", "deep", "BFLOAT16 FLOAT", "matched", "not tried"],
         ["matmul", "deep", "HALF", "matched in 1, refused in 1 (1)", "not tried"],
         ["sdpa", "causal", "HALF", "wrong (2)", "compiled"],
     ]
     assert ["2", "output 4 is off"] in lines
     assert ["All", "7", "2", "0"] in lines
+
+
+def test_a_card_has_one_answer_from_the_strongest_evidence(tmp_path, capsys):
+    evidence = {
+        "gfx942": {
+            "a/card HALF packed": "compiled",
+            "a/emulated HALF padded": "compiled",
+            "a/built HALF packed": "compiled",
+        },
+        "Emulated gfx942": {
+            "a/card HALF packed": "matched",
+            "a/emulated HALF packed": "matched",
+            "a/built HALF packed": "not tried: the emulator lacks v_x",
+        },
+        "AMD Instinct MI300X (gfx942)": {"a/card HALF packed": "wrong: output 3"},
+    }
+    options = []
+    for number, (heading, cases) in enumerate(evidence.items()):
+        (path := tmp_path / f"{number}.json").write_text(
+            json.dumps({"columns": {heading: {"setup": "", "cases": cases}}})
+        )
+        options += ["--load", str(path)]
+    assert main(["matrix", *options]) == 0
+    lines = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()]
+    assert [line[-1] for line in lines[:4]] == [MI300, "compiled", "wrong (1)", "matched (emulator)"]
+    assert lines[-1] == [MI300, "1 of 3 went wrong. 1 matched in an emulator, 1 only compiled."]
 
 
 def test_markdown_shows_reasons_as_text(record, tmp_path):
@@ -130,7 +157,7 @@ def test_the_page_filters_in_a_browser(record, tmp_path):
         ({"type": "HALF"}, ["2 of 4 rows", "matmul HALF", "sdpa HALF"]),
         ({"type": "FLOAT"}, ["1 of 4 rows", "matmul FLOAT"]),
         ({"result": "refused"}, ["1 of 4 rows", "matmul HALF"]),
-        ({"result": "compiled", "column": "gfx942"}, ["1 of 4 rows", "sdpa HALF"]),
+        ({"result": "compiled", "column": MI300}, ["1 of 4 rows", "sdpa HALF"]),
         ({"result": "compiled", "column": "Card"}, ["0 of 4 rows"]),
     ]
     html, page = render("html", tmp_path, record), tmp_path / "page.html"

@@ -7,9 +7,9 @@ import pytest
 
 from cudnn_compat._tools.cli import main
 from cudnn_compat._tools.divergences import DIVERGENCES
-from cudnn_compat._tools.scanning import rules
-from cudnn_compat._tools.scanning.files import scan_file
-from cudnn_compat._tools.scanning.findings import Kind
+from cudnn_compat._tools.scan import rules
+from cudnn_compat._tools.scan.files import scan_file
+from cudnn_compat._tools.scan.findings import Kind
 
 # A line that must be reported ends in `# KIND NAME`; no other line may be.
 PROGRAMS = {
