@@ -28,9 +28,10 @@ from ._python.enums import (
 )
 from ._python.errors import cudnnGraphNotSupportedError, get_last_error_string
 from ._python.handles import Handle, create_handle, destroy_handle, get_stream, set_stream
-from ._python.inspecting import GraphContext, Node, NodeType
+from ._python.inspecting import GraphContext, Node
 from ._python.kernel_cache import create_kernel_cache
 from ._python.knobs import FRONTEND_KNOB_TYPE_BASE, is_frontend_knob_type, knob
+from ._python.node_types import NodeType
 from ._python.pygraph import pygraph
 from ._python.tensors import tensor
 from ._python.versions import FRONTEND_VERSION as __version__

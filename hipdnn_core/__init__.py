@@ -1,4 +1,7 @@
-"""A hipDNN-style graph core. The names exported here and by `hipdnn_core.testing` are public; submodules are not."""
+"""A hipDNN-style graph core. The names exported here and by `hipdnn_core.testing` are public; submodules are not.
+
+Each op adds its attributes class and the enums of its options. Editors read `__init__.pyi`, which is generated.
+"""
 
 from .engines.interface import (
     BehaviorNote,
@@ -12,72 +15,20 @@ from .engines.interface import (
 )
 from .engines.knobs import FloatConstraint, IntConstraint, Knob, KnobSetting, KnobValueType, StringConstraint
 from .engines.registry import PluginLoadingMode
+from .exports import exported_names as _exported_names
 from .graph.errors import ErrorCode, GraphError
 from .graph.layout import packed_strides
 from .graph.model import GraphModel, OpGraph
 from .graph.node import Node
 from .graph.tensor import ScalarType, TensorAttributes
 from .graph.types import DataType, TensorReordering
-from .native.attributes import (
-    AdaLayernormAttributes,
-    AdaLayernormBackwardAttributes,
-    BatchnormAttributes,
-    BatchnormBackwardAttributes,
-    BatchnormInferenceAttributes,
-    BatchnormInferenceAttributesVarianceExt,
-    BlockScaleDequantizeAttributes,
-    BlockScaleQuantizeAttributes,
-    BnFinalizeAttributes,
-    CausalConv1dAttributes,
-    CausalConv1dBackwardAttributes,
-    ConcatenateAttributes,
-    ConvDgradAttributes,
-    ConvFpropAttributes,
-    ConvolutionDgradAttributes,
-    ConvolutionFpropAttributes,
-    ConvolutionWgradAttributes,
-    ConvWgradAttributes,
-    DbnWeightAttributes,
-    GenstatsAttributes,
-    InstancenormAttributes,
-    InstancenormBackwardAttributes,
-    LayernormAttributes,
-    LayernormBackwardAttributes,
-    MatmulAttributes,
-    MoeGroupedMatmulAttributes,
-    MoeGroupedMatmulBwdAttributes,
-    PointwiseAttributes,
-    ReductionAttributes,
-    ResampleBwdAttributes,
-    ResampleFwdAttributes,
-    ReshapeAttributes,
-    RMSNormAttributes,
-    RMSNormBackwardAttributes,
-    RngAttributes,
-    RopeAttributes,
-    RopeBackwardAttributes,
-    SdpaAttributes,
-    SdpaBackwardAttributes,
-    SliceAttributes,
-    SoftmaxAttributes,
-    TransposeAttributes,
-)
+from .native import attributes as _attributes
 from .native.graph import BuildPlanPolicy, Graph, HeuristicMode
 from .native.handles import create_handle, get_loaded_engine_plugin_paths, set_engine_plugin_paths
 from .native.op_attributes import OpAttributes
-from .native.operations import operation
+from .native.operation import operation
 from .native.results import Error, Out, returns_error
 from .ops import OPS
-from .ops.attention import AttentionImplementation, DiagonalAlignment
-from .ops.causal_conv1d import CausalConv1dActivation
-from .ops.convolution import ConvolutionMode
-from .ops.moe import MoeGroupedMatmulMode
-from .ops.norms import NormFwdPhase
-from .ops.pointwise import PointwiseMode
-from .ops.reduction import ReductionMode
-from .ops.resample import PaddingMode, ResampleMode
-from .ops.rng import RngDistribution
-from .ops.views import ReshapeMode
 from .program.autotune import AutotuneConfig, AutotuneResult
 from .program.executable import Executable
 from .program.handle import Handle
@@ -92,119 +43,5 @@ from .runtime.targets import TARGETS, Target, find_target
 from .wire.engine_config import EngineConfig
 from .wire.files import read_graph, write_graph, write_graph_json
 
-__all__ = [
-    "OPS",
-    "TARGETS",
-    "AdaLayernormAttributes",
-    "AdaLayernormBackwardAttributes",
-    "AttentionImplementation",
-    "AutotuneConfig",
-    "AutotuneResult",
-    "BatchnormAttributes",
-    "BatchnormBackwardAttributes",
-    "BatchnormInferenceAttributes",
-    "BatchnormInferenceAttributesVarianceExt",
-    "BehaviorNote",
-    "BlockScaleDequantizeAttributes",
-    "BlockScaleQuantizeAttributes",
-    "BnFinalizeAttributes",
-    "BuildPlanPolicy",
-    "Candidate",
-    "CausalConv1dActivation",
-    "CausalConv1dAttributes",
-    "CausalConv1dBackwardAttributes",
-    "ConcatenateAttributes",
-    "ConvDgradAttributes",
-    "ConvFpropAttributes",
-    "ConvWgradAttributes",
-    "ConvolutionDgradAttributes",
-    "ConvolutionFpropAttributes",
-    "ConvolutionMode",
-    "ConvolutionWgradAttributes",
-    "DataType",
-    "DbnWeightAttributes",
-    "Device",
-    "DeviceKind",
-    "DiagonalAlignment",
-    "Engine",
-    "EngineConfig",
-    "Error",
-    "ErrorCode",
-    "Executable",
-    "FloatConstraint",
-    "GenstatsAttributes",
-    "Graph",
-    "GraphError",
-    "GraphModel",
-    "Handle",
-    "HeuristicMode",
-    "InstancenormAttributes",
-    "InstancenormBackwardAttributes",
-    "IntConstraint",
-    "KernelCache",
-    "Knob",
-    "KnobSetting",
-    "KnobValueType",
-    "LayernormAttributes",
-    "LayernormBackwardAttributes",
-    "MatmulAttributes",
-    "MoeGroupedMatmulAttributes",
-    "MoeGroupedMatmulBwdAttributes",
-    "MoeGroupedMatmulMode",
-    "Node",
-    "NormFwdPhase",
-    "NumericalNote",
-    "OpAttributes",
-    "OpGraph",
-    "Out",
-    "PaddingMode",
-    "Plan",
-    "PlanStep",
-    "PluginLoadingMode",
-    "PointwiseAttributes",
-    "PointwiseMode",
-    "Program",
-    "RMSNormAttributes",
-    "RMSNormBackwardAttributes",
-    "ReductionAttributes",
-    "ReductionMode",
-    "ResampleBwdAttributes",
-    "ResampleFwdAttributes",
-    "ResampleMode",
-    "ReshapeAttributes",
-    "ReshapeMode",
-    "RngAttributes",
-    "RngDistribution",
-    "RopeAttributes",
-    "RopeBackwardAttributes",
-    "ScalarType",
-    "SdpaAttributes",
-    "SdpaBackwardAttributes",
-    "SliceAttributes",
-    "SoftmaxAttributes",
-    "StringConstraint",
-    "Target",
-    "TensorAttributes",
-    "TensorReordering",
-    "TransposeAttributes",
-    "create_handle",
-    "current_device",
-    "data_type_of",
-    "engine_id_of",
-    "find_device",
-    "find_target",
-    "get_global_log_level",
-    "get_loaded_engine_plugin_paths",
-    "layout_of",
-    "operation",
-    "packed_strides",
-    "read_graph",
-    "record_gpu_graph",
-    "resolve_scalar",
-    "returns_error",
-    "scratch_memory",
-    "set_engine_plugin_paths",
-    "set_global_log_level",
-    "write_graph",
-    "write_graph_json",
-]
+globals().update(_attributes.CLASSES_BY_NAME | _attributes.ENUMS)
+__all__ = _exported_names(globals())

@@ -3,9 +3,13 @@
 Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
 """
 
+from .exports import exported_names
 from .graph.model import GraphModel
-from .native.operations import operation
+from .native.attributes import CLASSES as ATTRIBUTE_CLASSES
+from .native.attributes import ENUMS as OPTION_ENUMS
+from .native.operation import operation
 from .native.results import returns_error
+from .ops.score_mod import traced_score_mods
 from .program.executable import Executable
 from .program.program import Program
 from .runtime.buffers import data_type_of, layout_of
@@ -13,13 +17,17 @@ from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.scratch import scratch_memory
 
 __all__ = [
+    "ATTRIBUTE_CLASSES",
+    "OPTION_ENUMS",
     "Executable",
     "GraphModel",
     "Program",
     "data_type_of",
+    "exported_names",
     "layout_of",
     "operation",
     "record_gpu_graph",
     "returns_error",
     "scratch_memory",
+    "traced_score_mods",
 ]

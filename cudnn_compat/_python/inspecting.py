@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, cast
 
 import hipdnn_core
-from hipdnn_core import OPS
 
 from . import enums
+from .node_types import NODE_TYPES, NodeType
 from .tensors import face_type
 from .tensors import tensor as Tensor
-
-_TYPE_NAMES = {op: op.upper().replace("_BACKWARD", "_BWD") for op in OPS}
-NodeType = Enum("NodeType", list(_TYPE_NAMES.values()))  # type: ignore[misc]
-"""One member for each op: MATMUL, POINTWISE, SDPA, SDPA_BWD and so on."""
 
 
 @dataclass(frozen=True)
@@ -41,5 +36,5 @@ class Node:
 
 def described(node: hipdnn_core.Node) -> Node:
     inputs, outputs = (cast(dict[str, Tensor], dict(ports)) for ports in (node.inputs, node.outputs))
-    kind = NodeType[_TYPE_NAMES[node.op.name]]
+    kind = NODE_TYPES[node.op.name]
     return Node(node.name, kind, face_type(node.compute_type), inputs, outputs, dict(node.options))

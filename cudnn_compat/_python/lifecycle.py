@@ -1,19 +1,17 @@
 """The life of a `pygraph`: validate, list plans, build, execute, store."""
 
-import copy
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from operator import index as as_int
 from typing import Any, Literal, NamedTuple, Self, cast, overload
 
-from hipdnn_core import Device, DeviceKind, Engine, GraphError, Handle, TensorAttributes, current_device
+from hipdnn_core import Device, DeviceKind, GraphError, Handle, TensorAttributes, current_device
 from hipdnn_core.internal import Executable, Program, record_gpu_graph
 
 from . import knobs as knob_names
 from .devices import with_compute_units
 from .enums import behavior_note, build_plan_policy, heur_mode, knob_type, members, numerical_note
-from .errors import InvalidValueError, cudnnGraphNotSupportedError, to_face_error, translated
+from .errors import cudnnGraphNotSupportedError, to_face_error, translated
 from .handles import core_handle
 from .notes import behavior_of, core_behavior, core_numerics
 from .tensors import tensor
@@ -53,9 +51,7 @@ class Lifecycle:
     @translated
     def build_operation_graph(self) -> None:
         """Validate, give uids to the tensors that have none, and fix the graph. Drops any plans."""
-        self._refuse_vectors()
-        handle = self._planning_handle()
-        self._program.lower(handle, self._planned_device(handle), also=self._declared)
+        self._lower()
         self._pinned = None
 
     @translated
@@ -74,18 +70,21 @@ class Lifecycle:
     def build_plans(self, policy: build_plan_policy = build_plan_policy.HEURISTICS_CHOICE) -> None:
         """Compile the best plan that the filters allow, or ALL of them. `execute` runs the best one."""
         members(build_plan_policy, [policy])
-        with self._undone_on_failure():
+        with self._program.transaction():
             if self._pinned is None or policy is build_plan_policy.ALL:
                 self._program.build_plans(build_all=policy is build_plan_policy.ALL)
             if self._pinned is not None:
                 self._program.build_plan_at(self._pinned)
 
+    @translated
     def build(self, heuristics: Sequence[heur_mode] | None = None) -> None:
         """All the steps from `validate` to `build_plans`."""
-        with self._undone_on_failure():
-            self.build_operation_graph()
-            self.create_execution_plans(heuristics)
-            self.build_plans()
+        members(heur_mode, heuristics or ())
+        with self._program.transaction():
+            self._lower()
+            self._program.create_plans()
+            self._program.build_plans()
+        self._pinned = None
 
     @translated
     def build_plan_at_index(self, index: int) -> None:
@@ -153,7 +152,7 @@ class Lifecycle:
 
     @translated
     def get_knobs_for_engine(self, engine_id: int) -> list[knob_names.knob]:
-        return knob_names.knobs_of(self._engine(engine_id), self._program)
+        return knob_names.knobs_of(self._program.ranked_engine(as_int(engine_id)), self._program)
 
     @translated
     def get_engine_and_knobs_at_index(self, index: int) -> PlanConfig:
@@ -165,7 +164,7 @@ class Lifecycle:
     @translated
     def create_execution_plan(self, engine_id: int, knobs: Mapping[knob_type, int] | None = None) -> None:
         """Append a plan of one's own choosing to the list."""
-        engine = self._engine(engine_id)
+        engine = self._program.ranked_engine(as_int(engine_id))
         self._program.plans.append(knob_names.plan_with(engine, self._program, knobs or {}))
 
     @property
@@ -307,11 +306,10 @@ class Lifecycle:
         for each in program.model.find_tensors():
             each.__class__ = tensor
 
-    def _engine(self, engine_id: int) -> Engine:
-        engines = self._program.ranked_engines()
-        if not 0 <= as_int(engine_id) < len(engines):
-            raise InvalidValueError(f"there is no engine {engine_id}: the graph has {len(engines)} engine(s)")
-        return engines[engine_id]
+    def _lower(self) -> None:
+        self._refuse_vectors()
+        handle = self._planning_handle()
+        self._program.lower(handle, self._planned_device(handle), also=self._declared)
 
     def _planning_handle(self) -> Handle:
         return Handle(self._described) if self._described or self._handle is None else self._handle
@@ -323,18 +321,6 @@ class Lifecycle:
         for each in self._program.model.find_tensors():
             if (count := getattr(each, "_vectors", (1,))[0]) != 1:
                 raise cudnnGraphNotSupportedError(f"{each} has vector count {count}; only plain layouts are supported")
-
-    @contextmanager
-    def _undone_on_failure(self) -> Iterator[None]:
-        program, pinned = copy.copy(self._program), self._pinned
-        fields = {each: vars(each).copy() for each in program.model.find_tensors()}
-        try:
-            yield
-        except BaseException:
-            self._program, self._pinned = program, pinned
-            for each, old in fields.items():
-                each.__dict__ = old
-            raise
 
     @translated
     def _record(self, handle: int, pack: Pack, workspace: Any, gpu_graph: int, replace: bool) -> None:

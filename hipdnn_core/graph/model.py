@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -54,6 +55,16 @@ class GraphModel:
                 node.outputs[key] = _checked(node, key, tensor)
         self.nodes.append(node)
         return node
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block fails, the nodes that it added go."""
+        count = len(self.nodes)
+        try:
+            yield
+        except BaseException:
+            del self.nodes[count:]
+            raise
 
     def find_tensors(self) -> list[TensorAttributes]:
         """Every tensor that a node uses, ragged offsets included, once each and in node order."""

@@ -50,6 +50,26 @@ class Port:
     variadic: bool = False
 
 
+@dataclass(frozen=True)
+class Api:
+    """How an op looks in the native and the C++-shaped API, where that does not follow from its name and ports."""
+
+    takes: str | None = None
+    """The ports that its method takes, in order; those with a `?` may be left off. By default the required inputs."""
+    gives: str | None = None
+    """The outputs that its method returns. By default all."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Further names of setters and getters, with the port or option of each."""
+    default_outputs: Callable[[Mapping[str, Any]], Iterable[str]] | None = None
+    """From the ports and options that were set to the optional outputs that a node makes unasked. By default all."""
+    output_types: Mapping[str, DataType] = field(default_factory=dict)
+    """For outputs that hold no data of the graph's io type."""
+    hipdnn_names: str | None = None
+    """The names of its attributes class. By default `conv_fprop` has `ConvFpropAttributes`."""
+    cudnn_names: str | None = None
+    """The same in the C++-shaped API. By default `Conv_fprop_attributes`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """All that the core knows of an operation; `infer` checks a node and completes its outputs."""
@@ -65,6 +85,8 @@ class Op:
     ragged_ports: frozenset[str] = frozenset()
     reordered_ports: frozenset[str] = frozenset()
     """The ports whose tensors may be in the F8_128x4 order."""
+    api: Api | None = None
+    """None for an op that callers never add themselves."""
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from ..program.handle import Handle
 from ..program.plans import PlanEntry, PlanFilter, engine_failure
 from ..program.program import Program
 from ..runtime.logs import log
+from .attributes import ResampleBwdAttributes, ResampleFwdAttributes
 from .handles import live
 from .operations import Operations
 from .results import Error, Out, returns_error
@@ -112,6 +113,16 @@ class Graph(Operations):
         """A copy with no uid and a new name."""
         return TensorAttributes().assign(tensor).clear_uid().set_name(name)
 
+    def resample_fwd(self, x: TensorAttributes, attributes: ResampleFwdAttributes, /) -> TensorAttributes:
+        """`resample`, with hipDNN's name and without the index."""
+        return self.resample(x, attributes)[0]
+
+    def resample_bwd(
+        self, dy: TensorAttributes, attributes: ResampleBwdAttributes, index: TensorAttributes | None = None
+    ) -> TensorAttributes:
+        """`resample_backward`, with hipDNN's name and order of arguments."""
+        return self.resample_backward(dy, index, attributes)
+
     # Looking inside
 
     def visit(self, visitor: Callable[[Any], object]) -> None:
@@ -180,7 +191,8 @@ class Graph(Operations):
         for unknown in knobs.keys() - {knob.knob_id for knob in engine.knobs}:
             log.warning("%s has no knob %r, so the setting is dropped", engine.name, unknown)
             del knobs[unknown]
-        program.plans, program.active, program.filter = [program.plan_with(engine, knobs)], None, PlanFilter()
+        program.use_only(program.plan_with(engine, knobs))
+        program.filter = PlanFilter()
 
     @returns_error
     def add_engine(self, engine_id: int, settings: Iterable[KnobSetting] = ()) -> None:
@@ -221,13 +233,14 @@ class Graph(Operations):
         policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE,
     ) -> Error:
         """All the steps from `validate` to `build_plans`. If one fails, earlier plans stay."""
-        before = dict(vars(self._state))
-        error = self.build_operation_graph(handle)
-        error = error if error.is_bad() else self.create_execution_plans(modes)
-        error = error if error.is_bad() else self.build_plans(policy)
-        if error.is_bad():
-            vars(self._state).update(before)
-        return error
+        try:
+            with self._state.transaction():
+                self.build_operation_graph(handle).raise_if_bad()
+                self.create_execution_plans(modes).raise_if_bad()
+                self.build_plans(policy).raise_if_bad()
+        except GraphError as error:
+            return Error(error.code, error.message)
+        return Error()
 
     def _build(self, action: Callable[[], None], entries: Sequence[PlanEntry], failure: ErrorCode) -> None:
         try:

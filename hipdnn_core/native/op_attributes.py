@@ -1,10 +1,10 @@
 """The base of the `*Attributes` classes. Their setters and getters come from the op's declaration."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self
 
 from ..graph.model import GraphModel
-from ..graph.node import Node, Op
+from ..graph.node import Api, Node, Op
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from ..ops import OPS
@@ -18,14 +18,15 @@ class OpAttributes:
     """
 
     op: ClassVar[Op]
+    api: ClassVar[Api]
     _label: ClassVar[str]
-    _output_types: ClassVar[Mapping[str, DataType]] = {}
-    """For outputs that hold no data of the graph's io type."""
 
     def __init_subclass__(cls, op: str | None = None, **aliases: str) -> None:
         names = dict(aliases)
         if op is not None:
-            cls.op, cls._label = OPS[op], cls.__name__.replace("Attributes", "")
+            cls.op = OPS[op]
+            cls.api = cls.op.api or Api()
+            cls._label = cls.__name__.replace("Attributes", "")
             names |= {key: key for key in (*cls.op.inputs, *cls.op.outputs, *cls.op.attrs)}
         for name, key in names.items():
             for method, function in ((f"set_{name}", _setter(key)), (f"get_{name}", _getter(key))):
@@ -42,10 +43,6 @@ class OpAttributes:
         twin = type(self)()
         vars(twin).update(vars(self), _values=dict(self._values))
         return twin
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
     def set_name(self, name: str) -> Self:
         self._name = name
@@ -82,20 +79,23 @@ class OpAttributes:
             return TensorAttributes(value)
         raise TypeError(f"{type(self).__name__}: {key} must be a tensor of the graph, not {type(value).__name__}")
 
-    def _wanted(self) -> Iterable[str]:
+    def _get(self, key: str) -> Any:
+        return self._get(key)
+
+    def _default_outputs(self) -> Iterable[str]:
         """The optional outputs that the node makes unasked."""
-        return self.op.outputs
+        return self.api.default_outputs(self._values) if self.api.default_outputs else self.op.outputs
 
     def _add_to(self, model: GraphModel, graph: Any, also: Iterable[str]) -> Node:
         """Append the node, `also` with these optional outputs. `graph` is what callbacks are given."""
-        outputs = dict.fromkeys((*self._wanted(), *also))
+        outputs = dict.fromkeys((*self._default_outputs(), *also))
         outputs |= {key: value for key, value in self._values.items() if key in self.op.outputs}
         arguments = {key: value for key, value in self._values.items() if key not in outputs}
         name = self._name or f"{self._label}_{len(model.nodes)}"
         node = model.add(self.op, arguments, outputs, name, self._compute_type)
         for port, tensor in node.outputs.items():
             if port not in self._values:
-                tensor.dtype = self._output_types.get(port, DataType.NOT_SET)
+                tensor.dtype = self.api.output_types.get(port, DataType.NOT_SET)
         return node
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from ..graph.errors import not_set
 from ..graph.layout import Shape, broadcasts_to, packed_strides, stride_order
 from ..graph.model import OpGraph
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
-from .declaration import declare
+from .declaration import declare, no_outputs
 from .quantization import TILE_ROWS, check_scales
 
 MASK_TILE = 128
@@ -156,6 +156,34 @@ _SHARED_ATTRS: dict[str, Any] = {
 }
 _SHARED_INPUTS = """attn_mask? scale? seq_len_q? seq_len_kv? seed? offset? dropout_mask? dropout_scale? sink_token?
     descale_q? descale_k? descale_v? descale_s? scale_s? score? modified_score?"""
+_SHARED_ALIASES = {
+    "bias": "attn_mask",
+    "diagonal_band_left_bound": "left_bound",
+    "diagonal_band_right_bound": "right_bound",
+    "sliding_window_length": "left_bound",
+}
+_FORWARD_API = Api(
+    gives="o stats",
+    aliases={
+        **_SHARED_ALIASES,
+        "logit_max": "max",
+        "score_sum_exp": "sum_exp",
+        "paged_attention_k_table": "page_table_k",
+        "paged_attention_v_table": "page_table_v",
+        "paged_attention_max_seq_len_kv": "max_seq_len_kv",
+    },
+    default_outputs=lambda values: ["stats"] * bool(values.get("generate_stats")),
+    output_types=dict.fromkeys(("stats", "amax_s", "amax_o"), DataType.FLOAT),
+    cudnn_names="SDPA_attributes SDPA_fp8_attributes Scaled_dot_product_flash_attention_attributes",
+)
+_BACKWARD_API = Api(
+    gives="dq dk dv",
+    aliases={**_SHARED_ALIASES, "deterministic_algorithm": "is_deterministic_algorithm"},
+    default_outputs=no_outputs,
+    output_types=dict.fromkeys(("amax_dq", "amax_dk", "amax_dv", "amax_dp"), DataType.FLOAT),
+    cudnn_names="""SDPA_backward_attributes SDPA_fp8_backward_attributes
+        Scaled_dot_product_flash_attention_backward_attributes""",
+)
 
 
 @declare(
@@ -163,6 +191,7 @@ _SHARED_INPUTS = """attn_mask? scale? seq_len_q? seq_len_kv? seed? offset? dropo
     "score",
     needs_compute_type=False,
     ragged_ports="q k v page_table_k page_table_v",
+    api=None,
     max_seq_len_kv=Attr(int),
 )
 def attention_score(node: Node) -> None:
@@ -177,6 +206,7 @@ def attention_score(node: Node) -> None:
     needs_compute_type=False,
     ragged_ports="q k v o stats max sum_exp page_table_k page_table_v",
     reordered_ports="descale_q descale_k descale_v",
+    api=_FORWARD_API,
     generate_stats=Attr(bool),
     max_seq_len_kv=Attr(int),
     mma_core_mode=Attr(DataType, DataType.NOT_SET),
@@ -207,6 +237,7 @@ def sdpa(node: Node) -> None:
     needs_compute_type=False,
     ragged_ports="q k v o do stats dq dk dv",
     reordered_ports="descale_q descale_k descale_v descale_do descale_q_t descale_k_t descale_do_t",
+    api=_BACKWARD_API,
     is_deterministic_algorithm=Attr(bool, False),
     **_SHARED_ATTRS,
 )

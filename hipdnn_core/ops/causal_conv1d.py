@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from ..graph.layout import Shape, packed_strides, stride_order
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from .declaration import declare
 
 
@@ -27,12 +27,18 @@ def _checked_strides(node: Node) -> Shape:
     return packed_strides(x.dims, stride_order(x.dims, x.strides))
 
 
-@declare("x weight bias?", "y", needs_compute_type=False, activation=_ACTIVATION)
+@declare("x weight bias?", "y", needs_compute_type=False, api=Api(takes="x weight bias?"), activation=_ACTIVATION)
 def causal_conv1d(node: Node) -> None:
     node.produce("y", node["x"].dims, _checked_strides(node))
 
 
-@declare("x weight bias? dy", "dx dweight dbias?", needs_compute_type=False, activation=_ACTIVATION)
+@declare(
+    "x weight bias? dy",
+    "dx dweight dbias?",
+    needs_compute_type=False,
+    api=Api(takes="dy x weight bias?", default_outputs=lambda values: ["dbias"] * ("bias" in values)),
+    activation=_ACTIVATION,
+)
 def causal_conv1d_backward(node: Node) -> None:
     x, dy = node["x"], node["dy"]
     node.produce("dx", x.dims, _checked_strides(node))

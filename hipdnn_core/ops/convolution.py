@@ -8,7 +8,7 @@ from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, channels_last
-from ..graph.node import Attr, Node, ints
+from ..graph.node import Api, Attr, Node, ints
 from ..graph.tensor import TensorAttributes
 from .declaration import declare
 
@@ -107,23 +107,36 @@ def _infer_gradient(node: Node, port: str) -> None:
     node.produce(port, dims, channels_last(dims))
 
 
+_ALIASES = {"convolution_mode": "conv_mode"}
 _ATTRS: dict[str, Any] = {
     **dict.fromkeys(("pre_padding", "post_padding", "stride", "dilation"), Attr(ints, required=True)),
     "conv_mode": Attr(ConvolutionMode, ConvolutionMode.CROSS_CORRELATION),
 }
 
 
-@declare("x w", "y", **_ATTRS)
+@declare("x w", "y", api=Api(aliases=_ALIASES, hipdnn_names="ConvolutionFpropAttributes ConvFpropAttributes"), **_ATTRS)
 def conv_fprop(node: Node) -> None:
     dims = Geometry.of(node).out_dims
     node.produce("y", dims, channels_last(dims))
 
 
-@declare("dy w", "dx", shaped_by_caller=True, **_ATTRS)
+@declare(
+    "dy w",
+    "dx",
+    shaped_by_caller=True,
+    api=Api(aliases=_ALIASES, hipdnn_names="ConvolutionDgradAttributes ConvDgradAttributes"),
+    **_ATTRS,
+)
 def conv_dgrad(node: Node) -> None:
     _infer_gradient(node, "dx")
 
 
-@declare("x dy", "dw", shaped_by_caller=True, **_ATTRS)
+@declare(
+    "x dy",
+    "dw",
+    shaped_by_caller=True,
+    api=Api(takes="dy x", aliases=_ALIASES, hipdnn_names="ConvolutionWgradAttributes ConvWgradAttributes"),
+    **_ATTRS,
+)
 def conv_wgrad(node: Node) -> None:
     _infer_gradient(node, "dw")

@@ -2,11 +2,13 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from ..graph.node import Attr, Node, Op, Port
+from ..graph.node import Api, Attr, Node, Op, Port
 
 OPS: dict[str, Op] = {}
+_DEFAULT_API = Api()
 
 
 def declare(
@@ -17,6 +19,7 @@ def declare(
     shaped_by_caller: bool = False,
     ragged_ports: str = "",
     reordered_ports: str = "",
+    api: Api | None = _DEFAULT_API,
     **attrs: Attr,
 ) -> Callable[[Callable[[Node], None]], Op]:
     """Declare the op that is named after the decorated shape rule. Ports read `x`, `optional?` or `variadic*`."""
@@ -24,12 +27,16 @@ def declare(
     def register(infer: Callable[[Node], None]) -> Op:
         name = infer.__name__.removesuffix("_")  # which keeps a builtin's name free
         ragged, reordered = frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
-        OPS[name] = Op(
-            name, _ports(inputs), _ports(outputs), attrs, infer, needs_compute_type, shaped_by_caller, ragged, reordered
-        )
+        ports = _ports(inputs), _ports(outputs)
+        OPS[name] = Op(name, *ports, attrs, infer, needs_compute_type, shaped_by_caller, ragged, reordered, api)
         return OPS[name]
 
     return register
+
+
+def no_outputs(values: Mapping[str, Any]) -> Iterable[str]:
+    """The `default_outputs` of an op that makes an optional output only if the caller gives a tensor for it."""
+    return ()
 
 
 def import_families(package: str) -> None:

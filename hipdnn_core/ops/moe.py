@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from ..graph.layout import packed_strides
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from ..graph.types import DataType
 from .declaration import declare
 
@@ -47,6 +47,7 @@ def _check_rows(node: Node, port: str) -> None:
 @declare(
     "token weight first_token_offset token_index? token_ks? top_k_scores?",
     "output",
+    api=Api(takes="token weight first_token_offset token_index? token_ks?"),
     mode=Attr(MoeGroupedMatmulMode, MoeGroupedMatmulMode.NONE),
     top_k=Attr(int, 0),
 )

@@ -1,10 +1,13 @@
 """Normalizations. They differ in the axes that the statistics cover, and in whether the mean is taken out."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from enum import IntEnum
+from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, broadcasts_to, channels_last, packed_strides, stride_order
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from .declaration import declare
 from .reduction import aligned, produce_like
 
@@ -139,19 +142,41 @@ def _running_stats(node: Node, dims: Shape) -> None:
     _produce(node, "next_running_mean next_running_variance", dims)
 
 
-@declare("x scale epsilon bias?", "y inv_rms?", forward_phase=_PHASE)
+def _stats_in_training(values: Mapping[str, Any]) -> list[str]:
+    return ["mean", "inv_variance", "inv_rms"] * (values.get("forward_phase") == NormFwdPhase.TRAINING)
+
+
+def _stats_and_running(values: Mapping[str, Any]) -> list[str]:
+    return ["mean", "inv_variance"] + ["next_running_mean", "next_running_variance"] * ("momentum" in values)
+
+
+_FORWARD_API = Api(takes="x scale bias", default_outputs=_stats_in_training)
+
+
+@declare(
+    "x scale epsilon bias?",
+    "y inv_rms?",
+    api=Api(takes="x scale", default_outputs=_stats_in_training, hipdnn_names="RMSNormAttributes"),
+    forward_phase=_PHASE,
+)
 def rmsnorm(node: Node) -> None:
     """Over the axes on which scale is not 1."""
     _forward_by_scale(node)
 
 
-@declare("dy x scale inv_rms", "dx dscale dbias?")
+@declare("dy x scale inv_rms", "dx dscale dbias?", api=Api(hipdnn_names="RMSNormBackwardAttributes"))
 def rmsnorm_backward(node: Node) -> None:
     _check_affine(node)
     _backward(node)
 
 
-@declare("x scale bias? epsilon", "y mean? inv_variance?", normalized_dim_count=_DIM_COUNT, forward_phase=_PHASE)
+@declare(
+    "x scale bias? epsilon",
+    "y mean? inv_variance?",
+    api=_FORWARD_API,
+    normalized_dim_count=_DIM_COUNT,
+    forward_phase=_PHASE,
+)
 def layernorm(node: Node) -> None:
     """Over the last `normalized_dim_count` axes or, if that is 0, the axes on which scale is not 1."""
     _forward_by_scale(node)
@@ -163,19 +188,28 @@ def layernorm_backward(node: Node) -> None:
     _backward(node)
 
 
-@declare("x scale bias? epsilon", "y mean? inv_variance?", forward_phase=_PHASE)
+@declare(
+    "x scale bias? epsilon",
+    "y mean? inv_variance?",
+    api=replace(_FORWARD_API, hipdnn_names="AdaLayernormAttributes", cudnn_names="AdaLayernorm_attributes"),
+    forward_phase=_PHASE,
+)
 def adalayernorm(node: Node) -> None:
     """A layer norm in which each batch entry may have a scale and a bias of its own."""
     _forward_by_scale(node)
 
 
-@declare("dy x scale mean? inv_variance? epsilon?", "dx dscale dbias")
+@declare(
+    "dy x scale mean? inv_variance? epsilon?",
+    "dx dscale dbias",
+    api=Api(hipdnn_names="AdaLayernormBackwardAttributes", cudnn_names="AdaLayernorm_backward_attributes"),
+)
 def adalayernorm_backward(node: Node) -> None:
     _check_affine(node)
     _backward(node, tuple(range(len(node["x"].dims))))
 
 
-@declare("x scale bias? epsilon", "y mean? inv_variance?", forward_phase=_PHASE)
+@declare("x scale bias? epsilon", "y mean? inv_variance?", api=_FORWARD_API, forward_phase=_PHASE)
 def instancenorm(node: Node) -> None:
     """Over all axes but the batch and the channels."""
     _check_dims(node, "scale bias", _channel_dims(node))
@@ -188,7 +222,11 @@ def instancenorm_backward(node: Node) -> None:
     _backward(node)
 
 
-@declare(f"x scale bias epsilon peer_stats* {_RUNNING_IN}", f"y mean? inv_variance? {_RUNNING_OUT}")
+@declare(
+    f"x scale bias epsilon peer_stats* {_RUNNING_IN}",
+    f"y mean? inv_variance? {_RUNNING_OUT}",
+    api=Api(takes="x scale bias", default_outputs=_stats_and_running),
+)
 def batchnorm(node: Node) -> None:
     """Over all axes but the channels. The running variance is the unbiased one."""
     _check_dims(node, "scale bias", _channel_dims(node))
@@ -196,7 +234,7 @@ def batchnorm(node: Node) -> None:
     _running_stats(node, _channel_dims(node))
 
 
-@declare("dy x mean? inv_variance? scale peer_stats*", "dx dscale dbias")
+@declare("dy x mean? inv_variance? scale peer_stats*", "dx dscale dbias", api=Api(takes="dy x scale"))
 def batchnorm_backward(node: Node) -> None:
     _check_dims(node, "scale", _channel_dims(node))
     _backward(node)
@@ -208,7 +246,7 @@ def batchnorm_inference(node: Node) -> None:
     produce_like(node, "y", node["x"])
 
 
-@declare("x mean variance scale bias epsilon", "y")
+@declare("x mean variance scale bias epsilon", "y", api=Api(hipdnn_names="BatchnormInferenceAttributesVarianceExt"))
 def batchnorm_inference_variance_ext(node: Node) -> None:
     _check_dims(node, "mean variance scale bias", _channel_dims(node))
     _check_scalars(node)
@@ -222,7 +260,9 @@ def genstats(node: Node) -> None:
 
 
 @declare(
-    f"sum sq_sum scale bias epsilon accum_count {_RUNNING_IN}", f"eq_scale eq_bias mean inv_variance {_RUNNING_OUT}"
+    f"sum sq_sum scale bias epsilon accum_count {_RUNNING_IN}",
+    f"eq_scale eq_bias mean inv_variance {_RUNNING_OUT}",
+    api=Api(default_outputs=_stats_and_running, cudnn_names="BN_finalize_attributes"),
 )
 def bn_finalize(node: Node) -> None:
     """From the sums over `accum_count` elements to the batch norm y = eq_scale * x + eq_bias."""
@@ -233,7 +273,11 @@ def bn_finalize(node: Node) -> None:
     _running_stats(node, dims)
 
 
-@declare("dy x scale mean inv_variance", "dscale dbias eq_scale_dy eq_scale_x eq_bias")
+@declare(
+    "dy x scale mean inv_variance",
+    "dscale dbias eq_scale_dy eq_scale_x eq_bias",
+    api=Api(takes="dy x mean inv_variance scale", cudnn_names="DBN_weight_attributes"),
+)
 def dbn_weight(node: Node) -> None:
     """A batch norm's backward, short of its last step: dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias."""
     _check_dims(node, "dy", node["x"].dims)

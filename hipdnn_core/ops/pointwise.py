@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from ..graph.errors import not_set
 from ..graph.layout import broadcast_dims, broadcasts_to, packed_strides, repeats_elements, stride_order
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from ..graph.types import DataType
 from .declaration import declare
 
@@ -101,6 +101,10 @@ def working_type(node: Node) -> DataType:
 @declare(
     "in_0 in_1? in_2?",
     "out_0",
+    api=Api(
+        takes="in_0 in_1? in_2?",
+        aliases={"mode": "operation", "input_0": "in_0", "input_1": "in_1", "input_2": "in_2", "output_0": "out_0"},
+    ),
     operation=Attr(PointwiseMode, required=True),
     relu_lower_clip=Attr(float),
     relu_upper_clip=Attr(float),

@@ -4,10 +4,10 @@ from enum import IntEnum
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, broadcasts_to, channels_last, repeats_elements
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
-from .declaration import declare
+from .declaration import declare, no_outputs
 
 
 class ReductionMode(IntEnum):
@@ -54,7 +54,12 @@ def reduction_type(node: Node) -> DataType:
 
 
 @declare(
-    "in", "out", shaped_by_caller=True, mode=Attr(ReductionMode, required=True), is_deterministic=Attr(bool, False)
+    "in",
+    "out",
+    shaped_by_caller=True,
+    api=Api(takes="in out?", aliases={"x": "in", "y": "out"}),
+    mode=Attr(ReductionMode, required=True),
+    is_deterministic=Attr(bool, False),
 )
 def reduction(node: Node) -> None:
     """Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
@@ -66,7 +71,12 @@ def reduction(node: Node) -> None:
     node.produce("out", dims, channels_last(dims))
 
 
-@declare("p sink?", "s stats? max? sum_exp?", stats_use_log2=Attr(bool, False))
+@declare(
+    "p sink?",
+    "s stats? max? sum_exp?",
+    api=Api(gives="s", default_outputs=no_outputs),
+    stats_use_log2=Attr(bool, False),
+)
 def softmax(node: Node) -> None:
     """Over the last axis. `sink` is one more score for each row, which has no output; `stats` is the log-sum-exp."""
     rows = (*node["p"].dims[:-1], 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from fractions import Fraction
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, channels_last
-from ..graph.node import Attr, Node, ints
+from ..graph.node import Api, Attr, Node, ints
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from .convolution import declared_dims, per_axis, spatial_rank
@@ -112,6 +113,7 @@ def _check_index(node: Node) -> None:
         raise node.invalid(f"the index {index} is {index.dtype.name}, which cannot tell {places} places apart")
 
 
+_ALIASES = {"resampling_mode": "resample_mode"}
 _ATTRS: dict[str, Any] = {
     **dict.fromkeys(_LENGTHS, Attr(ints, required=True)),
     "resample_mode": Attr(ResampleMode, required=True),
@@ -120,7 +122,23 @@ _ATTRS: dict[str, Any] = {
 }
 
 
-@declare("x", "y index?", needs_compute_type=False, generate_index=Attr(bool), **_ATTRS)
+def _index_if_asked(values: Mapping[str, Any]) -> list[str]:
+    return ["index"] * bool(values.get("generate_index") and values.get("resample_mode") == ResampleMode.MAXPOOL)
+
+
+@declare(
+    "x",
+    "y index?",
+    needs_compute_type=False,
+    api=Api(
+        aliases=_ALIASES,
+        default_outputs=_index_if_asked,
+        output_types={"index": DataType.INT32},
+        hipdnn_names="ResampleFwdAttributes",
+    ),
+    generate_index=Attr(bool),
+    **_ATTRS,
+)
 def resample(node: Node) -> None:
     """`generate_index` asks a MAXPOOL for its index, and means nothing to the other modes."""
     dims = _out_dims(node, node["x"])
@@ -134,7 +152,14 @@ def resample(node: Node) -> None:
         node.produce(port, dims, channels_last(dims))
 
 
-@declare("dy index?", "dx", needs_compute_type=False, shaped_by_caller=True, **_ATTRS)
+@declare(
+    "dy index?",
+    "dx",
+    needs_compute_type=False,
+    shaped_by_caller=True,
+    api=Api(takes="dy index?", aliases=_ALIASES, hipdnn_names="ResampleBwdAttributes"),
+    **_ATTRS,
+)
 def resample_backward(node: Node) -> None:
     dims = declared_dims(node, "dx")
     forward = _out_dims(node, node["dx"])

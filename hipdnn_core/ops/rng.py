@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from ..graph.layout import channels_last
-from ..graph.node import Attr, Node, ints
+from ..graph.node import Api, Attr, Node, ints
 from ..graph.types import DataType
 from .declaration import declare
 
@@ -20,6 +20,7 @@ class RngDistribution(IntEnum):
     "y",
     needs_compute_type=False,
     shaped_by_caller=True,
+    api=Api(takes="seed? offset?"),
     distribution=Attr(RngDistribution, required=True),
     dim=Attr(ints, ()),
     stride=Attr(ints, ()),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..graph.layout import broadcasts_to, strides_like
-from ..graph.node import Attr, Node
+from ..graph.node import Api, Attr, Node
 from .declaration import declare
 
 _ATTRS: dict[str, Any] = {
@@ -43,12 +43,12 @@ def _infer(node: Node) -> None:
     node.produce(result, x.dims, strides_like(x.dims, x.strides))
 
 
-@declare("x freqs", "y", needs_compute_type=False, **_ATTRS)
+@declare("x freqs", "y", needs_compute_type=False, api=Api(cudnn_names="RoPE_attributes"), **_ATTRS)
 def rope(node: Node) -> None:
     """Rotates a segment of the last axis by the angles in freqs, and multiplies the whole by output_scale."""
     _infer(node)
 
 
-@declare("dy freqs", "dx", needs_compute_type=False, **_ATTRS)
+@declare("dy freqs", "dx", needs_compute_type=False, api=Api(cudnn_names="RoPE_backward_attributes"), **_ATTRS)
 def rope_backward(node: Node) -> None:
     _infer(node)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from ..graph.errors import not_set
 from ..graph.layout import channels_last, packed_strides, reach, stride_order, strides_like
-from ..graph.node import Attr, Node, ints
+from ..graph.node import Api, Attr, Node, ints
 from ..graph.tensor import TensorAttributes
 from .declaration import declare
 
@@ -68,7 +68,15 @@ def transpose(node: Node) -> None:
     _produce(node, x, [x.dims[axis] for axis in permutation], [x.strides[axis] for axis in permutation])
 
 
-@declare("x", "y", needs_compute_type=False, starts=Attr(ints, ()), stops=Attr(ints, ()), steps=Attr(ints, ()))
+@declare(
+    "x",
+    "y",
+    needs_compute_type=False,
+    api=Api(aliases={"strides": "steps"}),
+    starts=Attr(ints, ()),
+    stops=Attr(ints, ()),
+    steps=Attr(ints, ()),
+)
 def slice_(node: Node) -> None:
     """x[start:stop:step] on the leading axes; the others are taken whole. A step that is left out is 1."""
     x, starts, stops, steps = node["x"], node.attr("starts"), node.attr("stops"), node.attr("steps")

@@ -1,7 +1,7 @@
 """A graph with its plans. Every method raises GraphError on failure and then leaves the program as it was."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, replace
 
 from ..engines.interface import Candidate, Engine
@@ -52,6 +52,17 @@ class Program:
     def device(self) -> Device:
         return self._require_lowered()[1]
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block fails, the plans and what validation infers of the tensors are as they were before it."""
+        before = {part: dict(vars(part)) for part in (self, *self.model.find_tensors())}
+        try:
+            yield
+        except BaseException:
+            for part, state in before.items():
+                part.__dict__ = state
+            raise
+
     def validate(self) -> None:
         validate(self.model)
 
@@ -83,14 +94,13 @@ class Program:
         self, device: Device, knobs: Mapping[str, KnobValue] | None = None, build_all: bool = False
     ) -> Executable:
         """Lower the graph for a device and build its best plan, or the best engine's plan with these knobs."""
-        staged = copy.copy(self)
-        staged.lower(Handle(device))
-        if knobs:
-            staged.plans = [staged.plan_with(staged.ranked_engines()[0], knobs)]
-        else:
-            staged.create_plans()
-        staged.build_plans(build_all)
-        vars(self).update(vars(staged))
+        with self.transaction():
+            self.lower(Handle(device))
+            if knobs:
+                self.use_only(self.plan_with(self.ranked_engine(0), knobs))
+            else:
+                self.create_plans()
+            self.build_plans(build_all)
         return self.executable()
 
     def engine(self, engine_id: int) -> Engine:
@@ -101,6 +111,17 @@ class Program:
 
     def ranked_engines(self) -> list[Engine]:
         return list(dict.fromkeys(entry.engine for entry in offered_plans(*self._require_lowered())))
+
+    def ranked_engine(self, rank: int) -> Engine:
+        """cuDNN numbers the engines that can run a graph from 0, best first."""
+        engines = self.ranked_engines()
+        if not 0 <= rank < len(engines):
+            raise invalid(f"there is no engine {rank}: the graph has {len(engines)} engine(s)")
+        return engines[rank]
+
+    def use_only(self, entry: PlanEntry) -> None:
+        """Replace all plans with this one."""
+        self.plans, self.active = [entry], None
 
     def create_plans(self) -> None:
         self.plans, self.active = offered_plans(*self._require_lowered()), None

@@ -19,7 +19,7 @@ MAX_VALUES = 5_000_000
 """In one file. A limit on bytes is not enough: a value can take 3 bytes there and 64 in memory."""
 
 _TYPE = re.compile(r"(enum|union|struct|table) (\w+)[^({]*(?:\((.*?)\))?\s*\{(.*?)\}", re.DOTALL)
-_FIELD = re.compile(r"(\w+): (\[?)(\w+)(?::(\d+))?\]?(?: = ([\w.]+))?(?: \((.*?)\))?;")
+_FIELD = re.compile(r"(\w+)\s*:\s*(\[?)(\w+)(?::(\d+))?\]?(?:\s*=\s*([\w.]+))?(?:\s*\((.*?)\))?")
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,28 @@ class Type:
 def types() -> dict[str, Type]:
     found = {name: Type("scalar", name, {}) for name in SCALARS} | {"string": Type("string", "string", {})}
     for path in SCHEMA_FOLDER.glob("*.fbs"):
-        for kind, name, attributes, body in _TYPE.findall(re.sub("//.*", "", path.read_text("utf-8"))):
-            fields = tuple(
-                Field(key, type_name, bool(bracket), int(length or 1), default, _attributes(extra))
-                for key, bracket, type_name, length, default, extra in _FIELD.findall(body)
-            )
-            members = () if fields else (*["NONE"] * (kind == "union"), *re.findall(r"\w+", body))
-            found[name] = Type(kind, name, _attributes(attributes), members, fields)
+        found |= read_types(path.read_text("utf-8"))
     return found
+
+
+def read_types(schema: str) -> dict[str, Type]:
+    found = {}
+    for kind, name, attributes, body in _TYPE.findall(re.sub("//.*", "", schema)):
+        if kind in ("struct", "table"):
+            fields = tuple(_field(name, text.strip()) for text in body.split(";") if text.strip())
+            found[name] = Type(kind, name, _attributes(attributes), fields=fields)
+        else:
+            members = (*["NONE"] * (kind == "union"), *re.findall(r"\w+", body))
+            found[name] = Type(kind, name, _attributes(attributes), members)
+    return found
+
+
+def _field(owner: str, text: str) -> Field:
+    """A field that was skipped would move all later ones to the wrong slots, so one that cannot be read raises."""
+    if not (match := _FIELD.fullmatch(text)):
+        raise ValueError(f"cannot read the field {text!r} of {owner} in the schema")
+    name, bracket, type_name, length, default, attributes = match.groups("")
+    return Field(name, type_name, bool(bracket), int(length or 1), default, _attributes(attributes))
 
 
 def _attributes(text: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The porting guide and the API reference. Running this module rewrites their generated parts."""
+"""The porting guide and the API reference. `python -m tests.regenerate` rewrites their generated parts."""
 
 import argparse
 import os
@@ -24,11 +24,19 @@ def command_reference():
     for name, parser in commands.choices.items():
         parser.set_defaults(jobs="by the cores")  # the real default differs between machines
         formatter = parser._get_formatter()
-        actions = [action for action in parser._actions if action.help and action.dest != "help"]
-        options = [f"| `{spelling(action)}` | {formatter._expand_help(action)} |" for action in actions]
+        actions = [action for action in parser._actions if action.help != argparse.SUPPRESS and action.dest != "help"]
+        options = [f"| `{spelling(action)}` | {meaning(formatter, action)} |" for action in actions]
         table = "\n".join(["| Argument | Meaning |", "|---|---|", *options]) if options else ""
         sections += [f"### `cudnn-compat {name}`", parser.description.strip(), table]
     return "\n\n".join(filter(None, sections))
+
+
+def meaning(formatter, action):
+    if action.help:
+        return formatter._expand_help(action)
+    if action.required and action.nargs != "*":
+        return "required"
+    return f"default: {action.default}" if action.default else "optional"
 
 
 def spelling(action):
@@ -54,7 +62,7 @@ def regenerated(text):
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.name)
 def test_the_generated_parts_are_current(guide):
-    assert guide.read_text() == regenerated(guide.read_text()), "run: python -m tests.cudnn_compat.test_guides"
+    assert guide.read_text() == regenerated(guide.read_text()), "run: python -m tests.regenerate"
 
 
 def test_the_snippets_run_under_the_alias(tmp_path):
@@ -70,8 +78,3 @@ def test_the_snippets_run_under_the_alias(tmp_path):
 def test_the_reference_names_everything_public():
     words = set(re.findall(r"\w+", GUIDES[1].read_text()))
     assert [name for name in (*cudnn.__all__, *dir(cudnn.pygraph)) if name[0] != "_" and name not in words] == []
-
-
-if __name__ == "__main__":
-    for guide in GUIDES:
-        guide.write_text(regenerated(guide.read_text()))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hipdnn_core import DataType, TensorAttributes
+from hipdnn_core.internal import traced_score_mods
 
 from .. import enums
 from ..tensors import TypeLike, tensor
@@ -16,7 +17,6 @@ Dropout = Sequence[Any] | None
 ScoreMod = Callable[[Any, tensor], tensor]
 """Takes the graph and the scores, and returns what its pointwise ops make of them."""
 
-_SCORE_SIZES = ("q", "k", "v", "page_table_k", "page_table_v", "attn_mask", "max_seq_len_kv")
 _NAMES = {name.lower(): name for name in "Stats Amax_S Amax_O dQ dK dV Amax_dQ Amax_dK Amax_dV Amax_dP".split()}  # noqa: SIM905
 """NVIDIA's names for the outputs, by which callers of `cudnn.Graph` find them."""
 
@@ -75,19 +75,9 @@ class AttentionNodes(OpFamily):
         **arguments: Any,
     ) -> dict[str, Any]:
         """Add a node with the float outputs `made` and the caller's outputs `given`, after its callbacks' nodes."""
-        nodes = self._program.model.nodes
-        before = len(nodes)
-        try:
-            for port, callback in (("score", score_mod), ("dscore", score_mod_bprop)):
-                if callback is not None:
-                    sizes = {key: arguments[key] for key in _SCORE_SIZES if key in arguments}
-                    arguments[port] = self._add("attention_score", name and f"{name}::{port}", **sizes)["score"]
-                    arguments[f"modified_{port}"] = callback(self, arguments[port])
-            wanted = {**dict.fromkeys(made), **{port: output for port, output in given.items() if output is not None}}
-            outputs = self._add(op, name, compute_type, wanted, **arguments)
-        except BaseException:
-            del nodes[before:]
-            raise
+        wanted = {**dict.fromkeys(made), **{port: output for port, output in given.items() if output is not None}}
+        with traced_score_mods(self._program.model, self, arguments, score_mod, score_mod_bprop, name, tensor) as ports:
+            outputs = self._add(op, name, compute_type, wanted, **arguments, **ports)
         for port in made:
             outputs[port].dtype = DataType.FLOAT
         for port in outputs.keys() & _NAMES:

@@ -177,13 +177,10 @@ class Graph(Operations):
             entry = knob_names.plan_with(self._engine(engine), self._program, knobs)
         except cudnnGraphNotSupportedError as error:
             raise GraphError(ErrorCode.INVALID_VALUE, str(error)) from None
-        self._program.plans, self._program.active = [entry], None
+        self._program.use_only(entry)
 
     def _engine(self, index: int) -> hipdnn_core.Engine:
-        engines = self._with_nodes.ranked_engines()
-        if not 0 <= index < len(engines):
-            raise GraphError(ErrorCode.INVALID_VALUE, f"there is no engine {index}: the graph has {len(engines)}")
-        return engines[index]
+        return self._with_nodes.ranked_engine(index)
 
     # Filters. They may be set before or after the plans are listed, and barred plans keep their place.
 

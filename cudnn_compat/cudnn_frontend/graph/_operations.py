@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+import numpy as np
+
 import hipdnn_core
 from hipdnn_core import DataType, PointwiseMode, SdpaAttributes, SdpaBackwardAttributes, TensorAttributes
 from hipdnn_core.internal import operation
@@ -12,6 +14,7 @@ from ._attributes import DiagonalBandMask_attributes
 from .attn.score_modifiers import _apply, _indices
 
 Tensor = TensorAttributes
+Operand = Tensor | float | np.generic
 
 _fp8 = operation(
     SdpaAttributes,
@@ -38,9 +41,9 @@ _MXFP8_ARGUMENTS, _MXFP8_BACKWARD_ARGUMENTS = 7, 18
 
 
 class Operations(hipdnn_core.Graph):
-    def sdpa(self, *arguments: Any) -> Any:
-        """Takes (q, k, v, attributes), and returns (O, stats)."""
-        return self._attention(hipdnn_core.Graph.sdpa, DataType.HALF, arguments)
+    def sdpa(self, q: Operand, k: Operand, v: Operand, attributes: SdpaAttributes, /) -> tuple[Tensor, Tensor | Any]:
+        """Returns (O, stats)."""
+        return self._attention(hipdnn_core.Graph.sdpa, DataType.HALF, (q, k, v, attributes))
 
     def sdpa_fp8(self, *arguments: Any) -> Any:
         """Takes q, k, v, their three descales, then descale_s, scale_s and scale_o, and the attributes.
@@ -56,13 +59,13 @@ class Operations(hipdnn_core.Graph):
     scaled_dot_product_flash_attention = sdpa
     scaled_dot_product_flash_attention_backward = hipdnn_core.Graph.sdpa_backward
 
-    def rope(self, *arguments: Any) -> Any:
-        """Takes (x, freqs, attributes). The result is an output unless it is then made virtual."""
-        return super().rope(*arguments).set_output(True)
+    def rope(self, x: Operand, freqs: Operand, attributes: hipdnn_core.RopeAttributes, /) -> Tensor:
+        """The result is an output unless it is then made virtual."""
+        return super().rope(x, freqs, attributes).set_output(True)
 
-    def rope_backward(self, *arguments: Any) -> Any:
-        """Takes (dy, freqs, attributes). The result is an output unless it is then made virtual."""
-        return super().rope_backward(*arguments).set_output(True)
+    def rope_backward(self, dy: Operand, freqs: Operand, attributes: hipdnn_core.RopeBackwardAttributes, /) -> Tensor:
+        """The result is an output unless it is then made virtual."""
+        return super().rope_backward(dy, freqs, attributes).set_output(True)
 
     def diagonal_band_mask(
         self,

@@ -1,0 +1,52 @@
+# Generated from the op declarations by `python -m tests.regenerate`. Do not edit.
+from enum import Enum
+
+class NodeType(Enum):
+    BLOCK_SCALE_DEQUANTIZE = 1
+    BLOCK_SCALE_QUANTIZE = 2
+    ATTENTION_SCORE = 3
+    SDPA = 4
+    SDPA_BWD = 5
+    CAUSAL_CONV1D = 6
+    CAUSAL_CONV1D_BWD = 7
+    CONV_FPROP = 8
+    CONV_DGRAD = 9
+    CONV_WGRAD = 10
+    MATMUL = 11
+    MOE_GROUPED_MATMUL = 12
+    MOE_GROUPED_MATMUL_BWD = 13
+    REDUCTION = 14
+    SOFTMAX = 15
+    RMSNORM = 16
+    RMSNORM_BWD = 17
+    LAYERNORM = 18
+    LAYERNORM_BWD = 19
+    ADALAYERNORM = 20
+    ADALAYERNORM_BWD = 21
+    INSTANCENORM = 22
+    INSTANCENORM_BWD = 23
+    BATCHNORM = 24
+    BATCHNORM_BWD = 25
+    BATCHNORM_INFERENCE = 26
+    BATCHNORM_INFERENCE_VARIANCE_EXT = 27
+    GENSTATS = 28
+    BN_FINALIZE = 29
+    DBN_WEIGHT = 30
+    POINTWISE = 31
+    RESAMPLE = 32
+    RESAMPLE_BWD = 33
+    RNG = 34
+    ROPE = 35
+    ROPE_BWD = 36
+    RESHAPE = 37
+    TRANSPOSE = 38
+    SLICE = 39
+    CONCATENATE = 40
+    COMPOSITE = 41
+    MATMUL_FP8 = 42
+    SDPA_FP8 = 43
+    SDPA_FP8_BWD = 44
+    SDPA_MXFP8 = 45
+    SDPA_MXFP8_BWD = 46
+
+NODE_TYPES: dict[str, NodeType]
