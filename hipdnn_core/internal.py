@@ -14,6 +14,7 @@ from .program.executable import Executable
 from .program.program import Program
 from .runtime.buffers import data_type_of, layout_of
 from .runtime.gpu_graphs import record_gpu_graph
+from .runtime.rocm import load_libraries, mapped_hips
 from .runtime.scratch import scratch_memory
 
 __all__ = [
@@ -25,6 +26,8 @@ __all__ = [
     "data_type_of",
     "exported_names",
     "layout_of",
+    "load_libraries",
+    "mapped_hips",
     "operation",
     "record_gpu_graph",
     "returns_error",

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 OLDEST_TRITON = (3, 6)
+_OLDEST_THAT_COMPILES = (3, 5)
 _CUPY_WHEELS = {"ROCm": "cupy-rocm-7-0", "CUDA": "cupy-cuda13x"}
 
 
@@ -35,6 +36,12 @@ class Facts:
     triton: Imported
     torch: Imported
     cudnn: Imported
+    rocm_trouble: tuple[str, str] | None = None
+    """Why a library that CuPy links cannot be loaded, and the fix."""
+    hips: list[str] = field(default_factory=list)
+    """The copies of HIP in a process that has CuPy and, if it is installed, torch."""
+    torch_then_triton: Imported = field(default_factory=Imported)
+    torch_us_then_triton: Imported = field(default_factory=Imported)
 
     @property
     def platform(self) -> str:
@@ -50,7 +57,7 @@ def diagnose(facts: Facts) -> list[Finding]:
     findings = [Finding("cudnn-compat", f"{version}, on Python {facts.machine['python']}"), *_gpus(facts)]
     if facts.forced_device:
         findings.append(Finding("Device", f"HIPDNN_DEVICE is {facts.forced_device!r}", "unset HIPDNN_DEVICE"))
-    return [*findings, _cupy(facts), _triton(facts), _torch(facts), _alias(facts)]
+    return [*findings, *_hip(facts), _cupy(facts), _triton(facts), _torch(facts), *_together(facts), _alias(facts)]
 
 
 def _gpus(facts: Facts) -> Iterator[Finding]:
@@ -73,6 +80,14 @@ def _gpus(facts: Facts) -> Iterator[Finding]:
         yield Finding("GPU", facts.machine.get("error", "the driver lists none"), fix, True)
 
 
+def _hip(facts: Facts) -> Iterator[Finding]:
+    if len(facts.hips) > 1:
+        found = f"{len(facts.hips)} runtimes in one process, and only one can use the GPU: {' and '.join(facts.hips)}"
+        yield Finding("HIP", found, "use a torch for ROCm 7 or 10, and leave HIP out of LD_PRELOAD", True)
+    elif facts.hips:
+        yield Finding("HIP", facts.hips[0])
+
+
 def _cupy(facts: Facts) -> Finding:
     installed, install = facts.distributions("cupy"), f"pip install {_CUPY_WHEELS[facts.platform]}"
     other_vendor = "cuda" if facts.platform == "ROCm" else "rocm"
@@ -81,23 +96,27 @@ def _cupy(facts: Facts) -> Finding:
         return Finding("CuPy", found, f"pip uninstall -y {' '.join(installed)} && {install}", True)
     if not facts.cupy.error:
         return Finding("CuPy", facts.cupy.answer)
-    if library := re.search(r"lib(amdhip|roc)\w+\.so[.\d]*\d", facts.cupy.error):
-        fix = "install ROCm 7, then: export LD_LIBRARY_PATH=/opt/rocm/lib:$LD_LIBRARY_PATH"
-        return Finding("CuPy", f"it cannot load ROCm's {library[0]}", fix, True)
+    if facts.rocm_trouble:
+        return Finding("CuPy", *facts.rocm_trouble, is_fault=True)
     return Finding("CuPy", facts.cupy.error, install + " --force-reinstall" * bool(installed), True)
 
 
 def _triton(facts: Facts) -> Finding:
     installed, wanted = facts.distributions("triton"), "triton>=" + ".".join(map(str, OLDEST_TRITON))
-    comes_with_torch = any(name != "triton" for name in installed)
+    comes_with_torch = any(name != "triton" for name in installed) or facts.torch.answer.endswith("ROCm")
     if len(installed) > 1:
         fix = f"pip uninstall -y {' '.join(installed)}; install torch again as before, which brings its own Triton"
         return Finding("Triton", f"{' and '.join(installed)} overwrite each other's files", fix, True)
     fix = f"upgrade torch to a release that brings {wanted}" if comes_with_torch else f"pip install '{wanted}'"
     if facts.triton.error:
         return Finding("Triton", f"{facts.triton.error}; without it only stored plans run on a GPU", fix, True)
-    if tuple(map(int, re.findall(r"\d+", facts.triton.answer)[:2])) < OLDEST_TRITON:
+    version = tuple(map(int, re.findall(r"\d+", facts.triton.answer)[:2]))
+    if version < _OLDEST_THAT_COMPILES:
         return Finding("Triton", f"{facts.triton.answer} is too old", fix, True)
+    if version < OLDEST_TRITON:
+        return Finding(
+            "Triton", f"{facts.triton.answer}, which is older than those that the kernels are tested with", fix
+        )
     return Finding("Triton", facts.triton.answer)
 
 
@@ -109,6 +128,17 @@ def _torch(facts: Facts) -> Finding:
         found = f"{version}, built for {platform}, so its tensors cannot be on this GPU"
         return Finding("torch", found, f"install the {facts.platform} build of torch, if your program uses torch")
     return Finding("torch", f"{version}, built for {platform}")
+
+
+def _together(facts: Facts) -> Iterator[Finding]:
+    if not facts.torch_then_triton.error:
+        return
+    found = f"after torch, Triton fails: {facts.torch_then_triton.error}"
+    fix = "install torch again as before, which brings its own Triton"
+    if facts.torch_us_then_triton.error:
+        yield Finding("torch, Triton", found, fix, True)
+    else:
+        yield Finding("torch, Triton", found, f"import cudnn before anything imports Triton, which cures it; or {fix}")
 
 
 def _alias(facts: Facts) -> Finding:

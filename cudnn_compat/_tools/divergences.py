@@ -115,6 +115,14 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN",
+        "FNUZ data: `torch.float8_e4m3fnuz`, `torch.float8_e5m2fnuz`",
+        "MI300's fp8 codes are worth half of what `FP8_E4M3` and `FP8_E5M2` mean, so binding one family to a tensor of "
+        "the other is a ValueError. Bytes and raw addresses cannot be checked.",
+        "Declare such a tensor `FP8_E4M3_FNUZ` or `FP8_E5M2_FNUZ`, or keep the data in `float8_e4m3fn`.",
+        "torch.float8_*fnuz ml_dtypes.float8_*fnuz",
+    ),
+    Divergence(
+        "cuDNN",
         "`serialize`, `deserialize`, of a graph or a kernel cache",
         "The bytes are hipDNN's format with our kernels: NVIDIA's library cannot read them, nor we its bytes.",
         "Make stored graphs anew. Load only data that you trust as code.",

@@ -8,7 +8,7 @@ from typing import Any
 from hipdnn_core import GraphError
 from hipdnn_core.testing import describe_driver
 
-_RELATED = re.compile(r"cudnn-compat|numpy|torch|(amd-)?cupy.*|(pytorch-)?triton(-rocm)?|nvidia-cudnn.*")
+_RELATED = re.compile(r"cudnn-compat|numpy|torch|(amd-)?cupy.*|(pytorch-)?triton(-rocm)?|rocm(-sdk-.*)?|nvidia-cudnn.*")
 
 
 def describe_machine() -> dict[str, Any]:

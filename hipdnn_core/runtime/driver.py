@@ -1,8 +1,10 @@
 """The GPU driver, through CuPy. Nothing here makes CuPy compile a kernel of its own."""
 
 import ctypes
+import hashlib
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -13,12 +15,23 @@ from typing import Any
 import numpy as np
 
 from ..graph.errors import ErrorCode, GraphError
+from . import import_hook, rocm
 from .targets import Target, find_target
 
 _GPU_DEVICE_FILES = ("/dev/kfd", "/dev/nvidiactl")
+_AMD_DRIVER = "/sys/class/kfd"  # a container sees this even if it was not given the device
 _MAX_DYNAMIC_SHARED_SIZE = 8  # a CUfunction_attribute
 _LARGEST_CACHE = 256 << 20  # the Infinity Cache of an MI300
+_NO_ATOMICS = (
+    ". HIP answers so to a kernel that asks for a hostcall buffer where PCIe atomics are off, as in some virtual "
+    "machines: build the plan again with TRITON_HIP_USE_ASYNC_COPY=0"
+)
 _thread = threading.local()
+_loading = threading.Lock()
+_functions: dict[tuple[int, str, bytes], tuple[Any, int]] = {}
+"""The module and the handle of each kernel, by GPU, name and the digest of its code."""
+
+import_hook.install()
 
 
 @cache
@@ -27,6 +40,9 @@ def cuda() -> ModuleType:
     try:
         import cupy
     except ImportError as error:
+        if trouble := rocm.load_libraries():
+            advice = f"To mend that, {trouble.fix}. Or set HIPDNN_DEVICE=cpu to run on the CPU"
+            raise GraphError(ErrorCode.HANDLE_ERROR, f"{trouble.cause}. {advice}") from error
         raise GraphError(
             ErrorCode.HANDLE_ERROR,
             "running on a GPU needs CuPy: install the `rocm` or `cuda` extra of cudnn-compat, "
@@ -36,7 +52,8 @@ def cuda() -> ModuleType:
 
 
 def failure(doing: str, error: Exception) -> GraphError:
-    return GraphError(ErrorCode.HIPDNN_BACKEND_ERROR, f"the GPU driver failed while {doing}: {error}")
+    hint = _NO_ATOMICS if "hipErrorIllegalState" in str(error) and doing.startswith("launching") else ""
+    return GraphError(ErrorCode.HIPDNN_BACKEND_ERROR, f"the GPU driver failed while {doing}: {error}{hint}")
 
 
 @contextmanager
@@ -50,12 +67,24 @@ def reporting(doing: str) -> Iterator[None]:
 
 @cache
 def has_gpu() -> bool:
+    """Warns, once, if the machine has one that the driver will not open."""
+    has_device_file = any(map(os.path.exists, _GPU_DEVICE_FILES))
     try:
-        return bool(cuda().runtime.getDeviceCount())
+        if cuda().runtime.getDeviceCount():
+            return True
+        reason = "it lists none"
     except GraphError:
-        return any(map(os.path.exists, _GPU_DEVICE_FILES))  # using that GPU then says that CuPy is missing
-    except RuntimeError:
-        return False
+        return has_device_file  # using that GPU then says what CuPy lacks
+    except RuntimeError as error:
+        reason = str(error)
+    if has_device_file or (cuda().runtime.is_hip and os.path.exists(_AMD_DRIVER)):
+        warnings.warn(
+            f"this machine has a GPU, but the driver cannot open it ({reason}), so graphs run on the CPU, and take "
+            "host memory. `cudnn-compat doctor` looks for the cause; HIPDNN_DEVICE=cpu says that the CPU is meant",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return False
 
 
 def current_ordinal() -> int:
@@ -111,15 +140,26 @@ def using(ordinal: int, doing: str) -> Iterator[None]:
 
 
 class Function:
-    """A kernel that is loaded on one GPU. Dropping it unloads the code."""
+    """A kernel that is loaded on one GPU, once, for the life of the process.
+
+    A captured graph may launch it after its plan is gone, and HIP ends every capture in progress when code is unloaded.
+    """
 
     def __init__(self, ordinal: int, code: bytes, name: str, shared_memory: int) -> None:
-        with using(ordinal, f"loading the kernel {name}"):
-            self._module = cuda().Module()
-            self._module.load(code)
-            self.pointer: int = self._module.get_function(name).ptr
+        key = ordinal, name, hashlib.sha256(code).digest()
+        with _loading, using(ordinal, f"loading the kernel {name}"):
+            if key not in _functions:
+                module = cuda().Module()
+                module.load(code)
+                _functions[key] = module, module.get_function(name).ptr
+            self.pointer: int = _functions[key][1]
             if not cuda().runtime.is_hip:
                 cuda().driver.funcSetAttribute(self.pointer, _MAX_DYNAMIC_SHARED_SIZE, shared_memory)
+
+
+def loaded_functions() -> set[int]:
+    with _loading:
+        return {pointer for _, pointer in _functions.values()}
 
 
 class Arguments:

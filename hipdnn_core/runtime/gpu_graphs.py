@@ -1,8 +1,13 @@
-"""Records work into a caller's CUDA or HIP graph, as one child node. CuPy can capture, but cannot edit a graph."""
+"""Records work into a caller's CUDA or HIP graph. CuPy can capture, but cannot edit a graph.
+
+On CUDA the work is one child node. On HIP our kernels are a chain of kernel nodes, because in some releases
+`hipGraphExecUpdate` keeps a child node's old buffers and reports success.
+"""
 
 import ctypes
 import importlib
 from collections.abc import Callable
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
@@ -12,7 +17,19 @@ from .device import Device, DeviceKind
 
 _NON_BLOCKING = 1
 _RELAXED_CAPTURE = 2  # a kernel's first launch loads it, and other threads must stay free to allocate
+_KERNEL_NODE = 0
 _CHILD_GRAPH_NODE = 4
+
+
+class _HipKernelNodeParams(ctypes.Structure):
+    _fields_ = (
+        ("block", c_uint * 3),
+        ("extra", c_void_p),
+        ("function", c_void_p),
+        ("grid", c_uint * 3),
+        ("arguments", c_void_p),
+        ("lds", c_uint),
+    )
 
 
 def record_gpu_graph(device: Device, gpu_graph: int, queue: Callable[[int], None], replace: bool = False) -> None:
@@ -21,24 +38,72 @@ def record_gpu_graph(device: Device, gpu_graph: int, queue: Callable[[int], None
         raise unsupported(f"a CUDA or HIP graph needs a GPU, but the handle is on {device}")
     if not 0 < gpu_graph < 2**64:
         raise invalid(f"{gpu_graph} is not the address of a CUDA or HIP graph")
-    graph, old, count, kind = ctypes.c_void_p(gpu_graph), ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_int()
+    graph = c_void_p(gpu_graph)
     with driver.using(device.ordinal, "recording a graph"):
-        _call("GraphGetNodes", graph, None, ctypes.byref(count))
-        if not replace and count.value:
-            raise invalid(f"the graph to populate must be empty, but has {count.value} node(s)")
-        if replace and count.value == 1:
-            _call("GraphGetNodes", graph, ctypes.byref(old), ctypes.byref(count))
-            _call("GraphNodeGetType", old, ctypes.byref(kind))
-        if replace and kind.value != _CHILD_GRAPH_NODE:
-            raise invalid(f"the graph to update must hold just what populating it added, but has {count.value} node(s)")
-        child = _capture(queue)
+        old = _nodes(graph)
+        if old and not replace:
+            raise invalid(f"the graph to populate must be empty, but has {len(old)} node(s)")
+        if replace and not (_is_one_child(old) or _are_our_hip_kernels(old)):
+            raise invalid(f"the graph to update must hold just what populating it added, but has {len(old)} node(s)")
+        captured = _capture(queue)
         try:
-            added = ctypes.byref(ctypes.c_void_p())
-            _call("GraphAddChildGraphNode", added, graph, None, ctypes.c_size_t(0), ctypes.c_void_p(child))
+            _add_copy(graph, c_void_p(captured))
         finally:
-            driver.cuda().runtime.graphDestroy(child)  # the node holds a copy
-        if replace:
-            _call("GraphDestroyNode", old)
+            driver.cuda().runtime.graphDestroy(captured)
+        _destroy(old)
+
+
+def _add_copy(graph: c_void_p, captured: c_void_p) -> None:
+    nodes = _nodes(captured)
+    if not _are_our_hip_kernels(nodes):
+        _call("GraphAddChildGraphNode", byref(c_void_p()), graph, None, c_size_t(0), captured)
+        return
+    chain: list[c_void_p] = []
+    try:
+        for node in nodes:  # HIP lists the nodes of one stream in their order
+            added = c_void_p()
+            after = (byref(chain[-1]), c_size_t(1)) if chain else (None, c_size_t(0))
+            _call("GraphAddKernelNode", byref(added), graph, *after, byref(_hip_launch_of(node)))
+            chain.append(added)
+    except RuntimeError:
+        _destroy(chain)
+        raise
+
+
+def _nodes(graph: c_void_p) -> list[c_void_p]:
+    count = c_size_t()
+    _call("GraphGetNodes", graph, None, byref(count))
+    nodes = (c_void_p * count.value)()
+    if count.value:
+        _call("GraphGetNodes", graph, nodes, byref(count))
+    return list(map(c_void_p, nodes))
+
+
+def _destroy(nodes: list[c_void_p]) -> None:
+    for node in reversed(nodes):
+        _call("GraphDestroyNode", node)
+
+
+def _kind(node: c_void_p) -> int:
+    kind = c_int()
+    _call("GraphNodeGetType", node, byref(kind))
+    return kind.value
+
+
+def _is_one_child(nodes: list[c_void_p]) -> bool:
+    return list(map(_kind, nodes)) == [_CHILD_GRAPH_NODE]
+
+
+def _are_our_hip_kernels(nodes: list[c_void_p]) -> bool:
+    if not driver.cuda().runtime.is_hip or set(map(_kind, nodes)) != {_KERNEL_NODE}:
+        return False
+    return {_hip_launch_of(node).function for node in nodes} <= driver.loaded_functions()
+
+
+def _hip_launch_of(node: c_void_p) -> _HipKernelNodeParams:
+    launch = _HipKernelNodeParams()
+    _call("GraphKernelNodeGetParams", node, byref(launch))
+    return launch
 
 
 def _capture(queue: Callable[[int], None]) -> int:
@@ -59,6 +124,8 @@ def _capture(queue: Callable[[int], None]) -> int:
 def _call(name: str, *arguments: Any) -> None:
     library, prefix = _library()
     if status := getattr(library, prefix + name)(*arguments):
+        if prefix == "hip":
+            library.hipGetLastError()  # or torch would find the error after its next kernel
         raise RuntimeError(f"{prefix}{name} returned {status}")
 
 

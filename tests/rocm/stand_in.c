@@ -19,6 +19,7 @@ double clock_ms;  // only launches advance it
 long allocations, waits;
 
 static __thread int current;
+static __thread hipError_t last_error;  // HIP 7 keeps it until it is read
 
 __attribute__((constructor)) static void attach(void) {
     int state = PyGILState_Ensure();
@@ -43,14 +44,19 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *p, int device) {
 }
 hipError_t hipDriverGetVersion(int *version) OK(*version = 70051831)
 hipError_t hipRuntimeGetVersion(int *version) OK(*version = 70051831)
-hipError_t hipGetLastError(void) OK()
+hipError_t hipGetLastError(void) {
+    hipError_t error = last_error;
+    last_error = hipSuccess;
+    return error;
+}
 hipError_t hipDeviceSynchronize(void) OK(waits++)
 
 const char *hipGetErrorName(hipError_t error) {
 #define NAME(code) if (error == code) return #code;
     NAME(hipErrorInvalidValue) NAME(hipErrorOutOfMemory) NAME(hipErrorInvalidConfiguration) NAME(hipErrorNoDevice)
     NAME(hipErrorInvalidDevice) NAME(hipErrorNoBinaryForGpu) NAME(hipErrorNotFound) NAME(hipErrorLaunchFailure)
-    NAME(hipErrorInvalidImage) NAME(hipErrorNotSupported)
+    NAME(hipErrorInvalidImage) NAME(hipErrorNotSupported) NAME(hipErrorIllegalState)
+    NAME(hipErrorStreamCaptureInvalidated) NAME(hipErrorStreamCaptureUnsupported)
     return "hipErrorUnknown";
 }
 const char *hipGetErrorString(hipError_t error) { return "reported by the stand-in"; }
@@ -76,22 +82,68 @@ hipError_t hipStreamCreateWithPriority(hipStream_t *stream, unsigned flags, int 
 hipError_t hipStreamDestroy(hipStream_t stream) OK(free(stream))
 hipError_t hipStreamSynchronize(hipStream_t stream) OK(waits++)
 
-// A graph only counts its nodes, which are all child graphs.
+// A kernel node's arguments are the number of the launch that was captured, which stand_in_gpu.py has the bytes of.
+struct hipGraphNode {
+    hipGraph_t graph;
+    hipGraphNodeType type;
+    hipGraphNode_t after;
+    hipKernelNodeParams launch;
+    long number;
+};
+struct ihipGraph {
+    size_t count;
+    hipGraphNode_t nodes[64];
+};
 hipStream_t captured_stream;
-static int capturing;
-hipError_t hipGraphCreate(hipGraph_t *graph, unsigned flags) OK(*graph = calloc(1, sizeof(size_t)))
-hipError_t hipGraphDestroy(hipGraph_t graph) OK(free(graph))
-hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode)
-    OK(captured_stream = stream; capturing = 1)
-hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) OK(capturing = 0; hipGraphCreate(graph, 0))
-hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status)
-    OK(*status = capturing && stream == captured_stream)
-hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t *nodes, size_t *count)
-    OK(*count = *(size_t *)graph; if (nodes) *nodes = (hipGraphNode_t)graph)
-hipError_t hipGraphNodeGetType(hipGraphNode_t node, hipGraphNodeType *type) OK(*type = hipGraphNodeTypeGraph)
-hipError_t hipGraphDestroyNode(hipGraphNode_t node) OK(--*(size_t *)node)
+long launched, nodes_until_failure = -1;
+static hipGraph_t captured;
+static int is_invalidated;
+
+static hipError_t add_node(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count,
+                           hipGraphNodeType type) {
+    if (!nodes_until_failure-- || count > 1 || !count != !after) return last_error = hipErrorInvalidValue;
+    *node = graph->nodes[graph->count++] = calloc(1, sizeof **node);
+    OK(**node = ((struct hipGraphNode){graph, type, count ? *after : NULL}))
+}
 hipError_t hipGraphAddChildGraphNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count,
-                                     hipGraph_t child) OK(++*(size_t *)graph; *node = (hipGraphNode_t)graph)
+                                     hipGraph_t child) {
+    return add_node(node, graph, after, count, hipGraphNodeTypeGraph);
+}
+hipError_t hipGraphAddKernelNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count,
+                                 const hipKernelNodeParams *launch) {
+    if (add_node(node, graph, after, count, hipGraphNodeTypeKernel)) return last_error;
+    (*node)->launch = *launch;
+    (*node)->number = *(long *)launch->kernelParams;
+    OK((*node)->launch.kernelParams = (void **)&(*node)->number)
+}
+hipError_t hipGraphDestroyNode(hipGraphNode_t node) {
+    hipGraph_t graph = node->graph;
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->count; i++)
+        if (graph->nodes[i] != node) graph->nodes[kept++] = graph->nodes[i];
+    OK(graph->count = kept; node->number = -1)
+}
+hipError_t hipGraphCreate(hipGraph_t *graph, unsigned flags) OK(*graph = calloc(1, sizeof **graph))
+hipError_t hipGraphDestroy(hipGraph_t graph) OK(while (graph->count) hipGraphDestroyNode(graph->nodes[0]); free(graph))
+hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t *nodes, size_t *count)
+    OK(*count = graph->count; if (nodes) memcpy(nodes, graph->nodes, *count * sizeof *nodes))
+hipError_t hipGraphNodeGetType(hipGraphNode_t node, hipGraphNodeType *type) OK(*type = node->type)
+hipError_t hipGraphKernelNodeGetParams(hipGraphNode_t node, hipKernelNodeParams *launch) OK(*launch = node->launch)
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode)
+    OK(captured_stream = stream; is_invalidated = 0; hipGraphCreate(&captured, 0))
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
+    *graph = captured, captured = NULL;
+    return is_invalidated ? hipErrorStreamCaptureInvalidated : hipSuccess;
+}
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status)
+    OK(*status = captured && stream == captured_stream)
+
+// For tests: the number of the launch at a place of a chain of kernel nodes, or -1 if it is no such chain.
+long launch_in_chain(hipGraph_t graph, size_t place) {
+    hipGraphNode_t node = graph->nodes[place];
+    return node->type == hipGraphNodeTypeKernel && node->after == (place ? graph->nodes[place - 1] : NULL)
+        ? node->number : -1;
+}
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) OK(*event = malloc(sizeof clock_ms))
 hipError_t hipEventDestroy(hipEvent_t event) OK(free(event))
@@ -103,7 +155,10 @@ hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t end) OK(*
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
     return hooks.load(current, image, (void **)module);
 }
-hipError_t hipModuleUnload(hipModule_t module) OK()
+hipError_t hipModuleUnload(hipModule_t module) {
+    is_invalidated |= captured != NULL;
+    return captured ? hipErrorStreamCaptureUnsupported : hipSuccess;
+}
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
     return hooks.function(module, name, (void **)function);
 }
@@ -111,5 +166,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
                                  unsigned block_y, unsigned block_z, unsigned shared, hipStream_t stream,
                                  void **arguments, void **extra) {
     unsigned sizes[] = {x, y, z, block_x, block_y, block_z, shared};
-    return extra ? hipErrorNotSupported : hooks.launch(current, function, sizes, stream, arguments);
+    hipError_t error = extra ? hipErrorNotSupported : hooks.launch(current, function, sizes, stream, arguments);
+    if (error) return error;
+    long number = launched++;
+    if (!captured || stream != captured_stream) return hipSuccess;
+    hipKernelNodeParams launch = {.func = function, .kernelParams = (void **)&number};
+    hipGraphNode_t node;
+    size_t count = captured->count;
+    return hipGraphAddKernelNode(&node, captured, count ? &captured->nodes[count - 1] : NULL, count > 0, &launch);
 }

@@ -9,8 +9,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 HIP = "libamdhip64.so.7"
-ALSO_LINKED = ("librocfft.so.0", "libroctracer64.so.4", "libroctx64.so.4")
+ROCFFT, ROCTRACER, ROCTX = "librocfft.so.0", "libroctracer64.so.4", "libroctx64.so.4"
+TAGS = {HIP: "hip_", ROCFFT: "rocfft", ROCTRACER: "ROCTRACER_", ROCTX: "ROCTX_"}
+"""How the version tags of each library's symbols begin."""
 NOT_SUPPORTED = 801
+_NOT_INHERITED = "HIPDNN_DEVICE", "LD_LIBRARY_PATH", "ROCM_PATH", "ROCM_HOME"
 
 
 def package_folder(name):
@@ -31,21 +34,24 @@ def build(folder):
     """Every call that stand_in.c does not define answers `hipErrorNotSupported`."""
     symbols = versioned_imports()
     stub = "__attribute__((weak)) int {}() {{ return {}; }}\n"
-    (folder / "stubs.c").write_text("".join(stub.format(n, NOT_SUPPORTED) for ns in symbols.values() for n in ns))
-    (folder / "tags").write_text("".join(f"{tag} {{ {'; '.join(names)}; }};\n" for tag, names in symbols.items()))
-    link = ["cc", "-shared", "-fPIC", f"-Wl,--version-script={folder / 'tags'}", folder / "stubs.c"]
     headers = ["-D__HIP_PLATFORM_AMD__", f"-I{package_folder('triton') / 'backends/amd/include'}"]
-    subprocess.run(
-        [*link, *headers, Path(__file__).with_suffix(".c"), f"-Wl,-soname,{HIP}", "-o", folder / HIP], check=True
-    )
-    for name in ALSO_LINKED:
-        (folder / name).symlink_to(HIP)
+    for library, prefix in TAGS.items():
+        own = {tag: names for tag, names in symbols.items() if tag.startswith(prefix)}
+        (folder / "stubs.c").write_text("".join(stub.format(n, NOT_SUPPORTED) for ns in own.values() for n in ns))
+        tags = "".join(f"{tag} {{ {'; '.join(names)}; }};\n" for tag, names in own.items())
+        (folder / "tags").write_text(tags or "{ };")
+        sources = [*headers, Path(__file__).with_suffix(".c")] if library == HIP else []
+        link(folder / library, f"-Wl,--version-script={folder / 'tags'}", folder / "stubs.c", *sources)
     return folder
+
+
+def link(library, *arguments):
+    subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, *arguments], check=True)
 
 
 def environment(folder, gpus, *python_path):
     """The variables of a process that sees these GPUs, named as in `cards.CARDS`."""
-    variables = {name: value for name, value in os.environ.items() if name != "HIPDNN_DEVICE"}
+    variables = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     paths = [ROOT, *python_path, *filter(None, [os.environ.get("PYTHONPATH")])]
     return variables | {
         "LD_LIBRARY_PATH": str(folder),

@@ -16,6 +16,7 @@ from .code_objects import CodeObject
 from .stand_in import HIP, NOT_SUPPORTED
 
 INVALID_VALUE, INVALID_CONFIGURATION, INVALID_DEVICE, NO_BINARY, NOT_FOUND, LAUNCH_FAILURE = 1, 9, 101, 209, 500, 719
+ILLEGAL_STATE = 401
 
 
 class Launch(NamedTuple):

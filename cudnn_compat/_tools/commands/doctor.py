@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 from hipdnn_core import DataType
+from hipdnn_core.internal import load_libraries, mapped_hips
 
 from .. import trials
 from ..diagnosis import Facts, Finding, Imported, diagnose
@@ -18,6 +19,7 @@ from ..environment import describe_machine
 _DEVICE_FILES = {"ROCm": "/dev/kfd", "CUDA": "/dev/nvidiactl"}
 _TRIAL = trials.Trial("matmul/bias_gelu", DataType.HALF, "packed", "gpu")
 _PATIENCE = 300
+_LIST_HIPS = "import hipdnn_core.internal as core, cupy, json; print(json.dumps(list(map(str, core.mapped_hips()))))"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,22 +44,36 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _gather() -> Facts:
-    return Facts(
-        describe_machine(),
+    machine = describe_machine()
+    facts = Facts(
+        machine,
         {name: os.access(path, os.R_OK | os.W_OK) for name, path in _DEVICE_FILES.items() if os.path.exists(path)},
         os.environ.get("HIPDNN_DEVICE", ""),
-        cupy=_ask("cupy", "cupy.__version__"),
-        triton=_ask("triton", "triton.__version__"),
+        cupy=_ask("import hipdnn_core, cupy; print(cupy.__version__)"),
+        triton=_ask("import triton; print(triton.__version__)"),
         torch=_ask(
-            "torch", "torch.__version__, 'ROCm' if torch.version.hip else 'CUDA' if torch.version.cuda else 'CPU'"
+            "import torch; v = torch.version; print(v.__version__, 'ROCm' if v.hip else 'CUDA' if v.cuda else 'CPU')"
         ),
-        cudnn=_ask("cudnn", "cudnn.__name__"),
+        cudnn=_ask("import cudnn; print(cudnn.__name__)"),
+        rocm_trouble=load_libraries(),
+        hips=list(map(str, mapped_hips())),
     )
+    if facts.torch.error:
+        return facts
+    if facts.hips and not facts.cupy.error:  # a program that uses torch may come to another HIP than this process has
+        beside_torch = _ask(f"import hipdnn_core, cupy, torch; {_LIST_HIPS}")
+        facts.cupy = beside_torch if beside_torch.error else facts.cupy
+        facts.hips = json.loads(beside_torch.answer) if beside_torch.answer else facts.hips
+    if not facts.triton.error:
+        facts.torch_then_triton = _ask("import torch, triton; print()")
+        if facts.torch_then_triton.error:
+            facts.torch_us_then_triton = _ask("import torch, hipdnn_core, triton; print()")
+    return facts
 
 
-def _ask(module: str, question: str) -> Imported:
+def _ask(program: str) -> Imported:
     """A broken library may crash the process that imports it."""
-    command = [sys.executable, "-c", f"import {module}; print({question})"]
+    command = [sys.executable, "-c", program]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode == 0:
         return Imported(done.stdout.splitlines()[-1])

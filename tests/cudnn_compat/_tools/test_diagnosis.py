@@ -4,6 +4,7 @@ from cudnn_compat._tools.diagnosis import Facts, Imported, diagnose
 
 GPU = {"name": "MI300X", "arch": "gfx942", "compute_units": 304, "family": "cdna"}
 MISSING = Imported(error="ModuleNotFoundError")
+CRASH = Imported(error="importing it ends Python with status -11")
 
 
 def findings(packages=("cupy-rocm-7-0", "triton"), gpus=(GPU,), **changes):
@@ -32,11 +33,16 @@ def test_a_healthy_machine_needs_no_fix():
         ({"gpus": ()}, "HIP_VISIBLE_DEVICES", True),
         ({"gpus": (), "packages": (), "cupy": MISSING}, "pip install cupy-rocm-7-0", True),
         ({"gpus": (), "packages": (), "cupy": MISSING, "kernel_drivers": {"CUDA": True}}, "cupy-cuda13x", True),
-        ({"gpus": (), "cupy": Imported(error="ImportError: libamdhip64.so.7: cannot open")}, "LD_LIBRARY_PATH", True),
+        ({"gpus": (), "cupy": MISSING, "rocm_trouble": ("no rocFFT", "get rocFFT")}, "get rocFFT", True),
+        ({"hips": ["/a/libamdhip64.so", "/b/libamdhip64.so.7"]}, "torch for ROCm 7", True),
+        ({"torch_then_triton": CRASH}, "import cudnn before", False),
+        ({"torch_then_triton": CRASH, "torch_us_then_triton": CRASH}, "install torch again", True),
         ({"packages": ("cupy-cuda12x",)}, "uninstall -y cupy-cuda12x && pip install cupy-rocm-7-0", True),
         ({"packages": ("triton", "triton-rocm")}, "uninstall -y triton triton-rocm", True),
-        ({"triton": MISSING}, "pip install 'triton>=3.6'", True),
-        ({"triton": Imported("3.5.1"), "packages": ("triton-rocm",)}, "upgrade torch", True),
+        ({"triton": MISSING, "torch": MISSING}, "pip install 'triton>=3.6'", True),
+        ({"triton": MISSING}, "upgrade torch", True),
+        ({"triton": Imported("3.4.0"), "packages": ("triton-rocm",)}, "upgrade torch", True),
+        ({"triton": Imported("3.5.1")}, "upgrade torch", False),
         ({"torch": Imported("2.13.0 CUDA")}, "the ROCm build of torch", False),
         ({"cudnn": Imported("cudnn")}, "cudnn-compat alias on", False),
         ({"forced_device": "cpu"}, "unset HIPDNN_DEVICE", False),
