@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ...graph.errors import invalid
 from .chips import Chip
 from .instructions import Instruction, Unit, priced
 
@@ -41,6 +42,8 @@ class ControlFlow:
         name, *operands = self._blocks[block][-1].text.split() if self._blocks[block] else [""]
         successors = []
         if "branch" in name and name != "s_cbranch_execz":
+            if operands[0] not in self._labels:
+                raise invalid(f"the assembly branches to {operands[0]}, and has no such label")
             successors.append(self._labels[operands[0]])
         if name not in ("s_branch", "s_cbranch_execnz", "s_endpgm") and block + 1 < len(self._blocks):
             successors.append(block + 1)

@@ -107,10 +107,8 @@ def execute(launch):
     descriptor = kernel.elf.get_section_by_name(".dynsym").get_symbol_by_name(f"{kernel.name}.kd")[0]["st_value"]
     lds, scratch, entry, modes, resources, properties, preload = struct.unpack_from("<II8xq24xIIHH", image, descriptor)
     emu._MXCSRContext = nullcontext if modes >> 16 & 3 == KEEP_DENORMALS else FLUSHING
-    if properties & 0b110:
-        raise NotImplementedError("the dispatch packet")
     registers = []
-    for bit, words in enumerate(USER_REGISTER_WORDS):
+    for bit, words in enumerate(USER_REGISTER_WORDS):  # the pointers to the dispatch packet and the queue are null
         if properties >> bit & 1:
             address = ctypes.addressof(arguments)
             registers += [address & 0xFFFFFFFF, address >> 32] if bit == ARGUMENTS_BIT else [0] * words
