@@ -43,7 +43,7 @@ def load_libraries() -> Trouble | None:
     sonames = _linked_by_cupy()
     if not sonames:
         return None
-    hips = [file for folder in _hip_folders() if (file := _library_in(folder, sonames[0]))]
+    hips = [file for folder in hip_folders() if (file := _library_in(folder, sonames[0]))]
     hip = next((file for file in hips if _answers_to(file, sonames[0])), None)
     folders = [*(_folders_of_install(hip.parent) if hip else ()), *_system_folders()]
     for soname in sonames:
@@ -79,7 +79,7 @@ def _linked_by_cupy() -> list[str]:
     return sorted({name.decode() for module in modules for name in _SONAME.findall(module.read_bytes())})
 
 
-def _hip_folders() -> list[Path]:
+def hip_folders() -> list[Path]:
     """Best first: a HIP that is loaded, the one that torch bundles, ROCm's wheels, the system's."""
     torch = _package_folder("torch")
     sites = [Path(site) for site in sys.path]

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from ...graph.errors import invalid, unsupported
-from ...runtime import disk_cache
+from ...runtime import disk_cache, rocm
 
 _ELF = b"\x7fELF"
 
@@ -61,9 +61,9 @@ def disassembled(code: bytes) -> str:
 
 
 def _llvm(tool: str, *arguments: str) -> str:
-    rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "llvm", "bin")
-    program = shutil.which(tool, path=rocm) or shutil.which(tool)
-    advice = f"reading a code object that was not compiled here needs {tool} of LLVM 20 or later, or ROCm's, on PATH"
+    folders = [*(str(folder / "llvm" / "bin") for folder in rocm.hip_folders()), *os.get_exec_path()]
+    program = shutil.which(tool, path=os.pathsep.join(folders))
+    advice = f"reading a code object that was not compiled here needs ROCm's {tool}, or on PATH that of LLVM 22"
     if not program:
         raise unsupported(advice)
     done = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace")

@@ -85,6 +85,11 @@ PROGRAMS = {
             card = properties(0)
             print(card.name, card.major)  # guard torch.cuda.get_device_properties().major
     """,
+    "fnuz": """
+        import cudnn, torch
+        weights.to(torch.float8_e4m3fn)
+        weights.to(torch.float8_e4m3fnuz)  # differs torch.float8_e4m3fnuz
+    """,
     "not cudnn": """
         import torch, graph
         from torch.backends import cudnn
