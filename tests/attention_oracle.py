@@ -6,6 +6,10 @@ import numpy as np
 import torch
 
 from hipdnn_core.testing.cases.attention_recipe import DROPOUT, SOFT_CAP, Recipe
+from hipdnn_core.testing.comparison import local_size
+
+FLOAT32_NOISE = 2e-5
+"""What is left of a gradient that is zero only by cancellation, for inputs of unit variance."""
 
 
 def alibi_slopes(heads):
@@ -75,9 +79,7 @@ def expected(declared, kept=None):
         results["amax_dp"] = dp
         if r.scaling == "tensor":
             p, dp = (rounded(x, data[scale], declared.c.dtype) for x, scale in ((p, "scale_s"), (dp, "scale_dP")))
-        if declared.c.dtype.bits == 16:
-            p, dp = rounded(p, 1, declared.c.dtype), rounded(dp, 1 / r.scale, declared.c.dtype)
-        if declared.c.dtype.bits <= 16:  # these products take other operands than autograd saw
+        if r.scaling:  # these products take other operands than autograd saw
             q_t, k_t, do_t = (data.get(f"{name}_T", data[name]) for name in ("q", "k", "dO"))
             results["dq"] = dp @ k_t.repeat_interleave(r.heads[0] // r.heads[1], 1)
             results["dk"] = (dp.mT @ q_t).unflatten(1, (r.heads[1], -1)).sum(2)
@@ -105,10 +107,16 @@ def torch_results(declared, got):
 
 
 def assert_near(got, want, tolerance):
-    """For random recipes, whose inputs have unit variance: some of their gradients are zero only by cancellation."""
+    """Relative to each element and its neighbours, so that a small output is held as tightly as a large one."""
     for uid, values in want.items():
         actual, desired = (np.asarray(x, np.float64) for x in (got[uid], values))
-        np.testing.assert_allclose(actual, desired, tolerance, tolerance, err_msg=f"output {uid}", strict=True)
+        assert actual.shape == desired.shape
+        sizes = np.abs(np.nan_to_num(desired, posinf=0, neginf=0))
+        allowed = tolerance * (sizes + local_size(sizes)) + min(tolerance, FLOAT32_NOISE)
+        wrong = ~np.isclose(actual, desired, rtol=0, atol=allowed, equal_nan=True)
+        assert not wrong.any(), (
+            f"output {uid} is {actual[wrong][:4]}, not {desired[wrong][:4]}, in {wrong.sum()} places"
+        )
 
 
 def random_recipe(random):

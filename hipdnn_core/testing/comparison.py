@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ..graph.model import GraphModel
+from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 
 TOLERANCES = {
@@ -15,29 +17,62 @@ TOLERANCES = {
     DataType.FP8_E5M2_FNUZ: 0.25,
 }
 """Two roundings of a 16-bit type, one of an 8-bit type, and room for a long sum in the wide ones. Others are exact."""
+_NEIGHBOURS = 32
 
 
 class Mismatch(AssertionError):
     """An engine gave a wrong result, or wrote where it should not."""
 
 
-def assert_close(got: np.ndarray, want: np.ndarray, precision: DataType, what: object = "the result") -> None:
+def assert_close(
+    got: np.ndarray, want: np.ndarray, precision: DataType, what: object = "the result", *, is_local: bool = False
+) -> None:
     """Each element must be within the tolerance of `precision`, relative to itself plus the tensor's typical size.
 
-    An infinity or NaN passes only where the same is wanted.
+    With `is_local`, the size of its neighbours counts where that is larger. An infinity or NaN passes only where the
+    same is wanted. The error names the worst element.
     """
     if got.shape != want.shape:
         raise Mismatch(f"{what} has dims {got.shape}, but should have {want.shape}")
-    got, want = got.astype(np.float64), want.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # poison can be a signalling NaN
+        got, want = got.astype(np.float64), want.astype(np.float64)
     finite = np.isfinite(want)
     sizes = np.abs(np.where(finite, want, 0))
-    typical = sizes.sum() / max(np.count_nonzero(sizes), 1)
-    with np.errstate(invalid="ignore"):
-        close = np.abs(got - want) <= TOLERANCES.get(precision, 0) * (sizes + typical)
-    wrong = ~np.where(finite, close, (got == want) | (np.isnan(got) & np.isnan(want)))
-    if wrong.any():
-        first = tuple(map(int, np.argwhere(wrong)[0]))
-        raise Mismatch(
-            f"{what} is wrong in {wrong.sum()} of {wrong.size} elements; "
-            f"at {first} it is {got[first]}, not {want[first]}"
-        )
+    scale = sizes + (local_size(sizes) if is_local else typical_size(sizes))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        error = np.abs(got - want)
+        same = (got == want) | (np.isnan(got) & np.isnan(want))
+        wrong = ~np.where(finite, error <= TOLERANCES.get(precision, 0) * scale, same)
+        if wrong.any():
+            worst = tuple(map(int, np.unravel_index(np.where(wrong, error / scale, -1).argmax(), wrong.shape)))
+            raise Mismatch(
+                f"{what} is wrong in {wrong.sum()} of {wrong.size} elements; "
+                f"at {worst} it is {got[worst]}, not {want[worst]}"
+            )
+
+
+def typical_size(sizes: np.ndarray) -> float:
+    return float(sizes.sum() / max(np.count_nonzero(sizes), 1))
+
+
+def local_size(sizes: np.ndarray) -> np.ndarray:
+    """For each element, half the largest size among its neighbours in index order, and at least the typical size."""
+    padded = np.pad(sizes.ravel(), (_NEIGHBOURS, _NEIGHBOURS + -sizes.size % _NEIGHBOURS))
+    peaks = padded.reshape(-1, _NEIGHBOURS).max(1)
+    nearby = np.maximum.reduce([peaks[:-2], peaks[1:-1], peaks[2:]]).repeat(_NEIGHBOURS)
+    return np.asarray(np.maximum(nearby[: sizes.size].reshape(sizes.shape) / 2, typical_size(sizes)))
+
+
+def sums_of_rounded_terms(graph: GraphModel) -> set[TensorAttributes]:
+    """Attention's 16-bit gradients, and what is computed from them: the results to compare with `is_local`.
+
+    A kernel may round the softmax and its gradient to 16 bits, and the reference does not. That error follows the size
+    of an element's row, which under a mask can be far above the tensor's typical size.
+    """
+    found: set[TensorAttributes] = set()
+    for node in graph.nodes:
+        if node.op.name == "sdpa_backward" and node["q"].dtype.bits == 16:
+            found.update(node[port] for port in ("dq", "dk", "dv"))
+        elif not found.isdisjoint(node.inputs.values()):
+            found.update(node.outputs.values())
+    return found

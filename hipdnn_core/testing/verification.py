@@ -8,7 +8,7 @@ from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from ..program.executable import Executable
 from ..runtime.device import Device
-from .comparison import TOLERANCES, Mismatch, assert_close
+from .comparison import TOLERANCES, Mismatch, assert_close, sums_of_rounded_terms
 from .execution import build_for, build_reference, run_plan
 from .inputs import global_test_seed, seeded_inputs
 from .memory import POISON, TensorArena
@@ -37,9 +37,11 @@ def verify_plan(executable: Executable, seed: int | None = None, skew: int = 0) 
 
 
 def compare_outputs(graph: OpGraph, got: dict[int, np.ndarray], want: dict[int, np.ndarray]) -> None:
-    precisions = _precisions(graph)
+    precisions, local = _precisions(graph), sums_of_rounded_terms(graph)
     for tensor in graph.outputs:
-        assert_close(got[tensor.get_uid()], want[tensor.get_uid()], precisions[tensor], tensor)
+        assert_close(
+            got[tensor.get_uid()], want[tensor.get_uid()], precisions[tensor], tensor, is_local=tensor in local
+        )
 
 
 def _holds(tensor: TensorAttributes, values: np.ndarray, poison: int) -> np.ndarray:

@@ -91,11 +91,6 @@ class Block:
         x, dtype = x * self.operands.factor(f"scale_{name}"), narrow_type(self.node, port)
         return (round_to(x, dtype).astype(x.dtype) if dtype else x) * self.operands.factor(f"descale_{name}")
 
-    def halved(self, x: np.ndarray) -> np.ndarray:
-        """`x` in the operands' type if that has 16 bits. A gradient's terms cancel, so their rounding shows in it."""
-        dtype, *others = {self.node[port].dtype for port in ("q", "k", "v", "do")}
-        return x if others or dtype.bits != 16 else round_to(x, dtype).astype(x.dtype)
-
 
 def _blocks(operands: Operands, group: Group) -> Iterator[Block]:
     row = (group.batch.stop - group.batch.start) * operands.size.heads * group.keys
@@ -196,7 +191,7 @@ def _sdpa_backward(node: Node, values: Values) -> None:
         for block in _blocks(operands, group):
             rows, columns = np.s_[:, :, block.rows], np.s_[:, :, block.columns]
             p, dropout = np.exp(block.scores(q, k) - _finite(stats[rows])), block.dropout()
-            dv[columns] += block.narrowed(block.halved(p * dropout), "q", "s").mT @ do_t[rows]
+            dv[columns] += block.narrowed(p * dropout, "q", "s").mT @ do_t[rows]
             dp = do[rows] @ v[columns].mT * factor("descale_do", "descale_v")
             ds = p * (dp * dropout - delta[rows] * undone)
             if "dbias" in node:
@@ -204,7 +199,7 @@ def _sdpa_backward(node: Node, values: Values) -> None:
             if "dsink_token" in node:
                 sunk = np.exp(block.read("sink_token") - _finite(stats[rows]))
                 _add_summed(block.part(sums["dsink_token"]), -sunk * delta[rows])
-            ds = block.halved(np.where(block.visible(), block.modified("dscore", ds), 0)) * _scale(operands)
+            ds = np.where(block.visible(), block.modified("dscore", ds), 0) * _scale(operands)
             maxima["dp"].append(_amax(ds))
             ds = block.narrowed(ds, "do", "dp")
             dq[rows] = ds @ k_t[columns]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ...graph.layout import packed_strides
 from ...graph.types import DataType
 from ..builder import GraphBuilder, Nodes
-from ..comparison import assert_close
+from ..comparison import assert_close, sums_of_rounded_terms
 
 FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16)
 LAYOUTS = ("packed", "permuted", "padded")
@@ -70,8 +70,9 @@ class Builder(GraphBuilder):
         return tensor.set_dim(dims).set_stride(strides or strides_for(dims, self.layout))
 
     def check(self, got: Mapping[int, np.ndarray], want: Mapping[int, np.ndarray]) -> None:
+        local = {tensor.uid for tensor in sums_of_rounded_terms(self.graph.model)}
         for uid, precision in self.precisions.items():
-            assert_close(got[uid], want[uid], precision, f"output {uid}")
+            assert_close(got[uid], want[uid], precision, f"output {uid}", is_local=uid in local)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import json
 from enum import Enum
+from random import Random
 
 import ml_dtypes
 import numpy as np
@@ -39,8 +40,9 @@ def lowered(graph):
 
 @pytest.mark.parametrize("op", sorted({case.op for case in CASES.values()}))
 def test_every_row_of_the_case_table_survives(op):
-    for turn, case in enumerate(case for case in CASES.values() if case.op == op):
-        graph = case.on(case.types[turn % len(case.types)], case.layouts[turn % len(case.layouts)]).lowered()
+    for case in (case for case in CASES.values() if case.op == op):
+        random = Random(case.name)
+        graph = case.on(random.choice(case.types), random.choice(case.layouts)).lowered()
         for write in FORMS:
             loaded = read_graph(write(graph))
             assert (contents(loaded), loaded.key()) == (contents(graph), graph.key()), case.name

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from hipdnn_core import OPS, Device, DeviceKind, ErrorCode, GraphError, find_target, read_graph, write_graph
+from hipdnn_core import OPS, Device, DeviceKind, find_target, read_graph, write_graph
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import CASES
 from tests import random_graphs
@@ -28,11 +28,11 @@ def test_every_op_has_a_row():
     assert {node.op.name for graph in graphs for node in graph.live_nodes} == set(OPS)
 
 
-@pytest.mark.parametrize(("turn", "name"), list(enumerate(CASES)), ids=list(CASES))
-def test_a_row_matches_the_reference(turn, name, device):
-    case = CASES[name]
-    dtype, layout = case.types[turn % len(case.types)], case.layouts[turn // 3 % len(case.layouts)]
-    check(case, dtype, layout, interpreting(device, FAMILIES[turn // 2 % 2]), skew=turn % 5 % 4 * (turn % 4 == 3))
+@pytest.mark.parametrize("name", CASES)
+def test_a_row_matches_the_reference(name, device):
+    random, case = Random(name), CASES[name]  # by name, so that a new row changes nothing for the others
+    dtype, layout, arch = (random.choice(options) for options in (case.types, case.layouts, FAMILIES[:2]))
+    check(case, dtype, layout, interpreting(device, arch), skew=random.choice([1, 2, 3]) * (random.random() < 0.15))
 
 
 @pytest.mark.slow
@@ -50,17 +50,13 @@ def test_a_random_graph_matches_the_reference(seed, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("turn", "name"), list(enumerate(CASES)), ids=list(CASES))
-def test_any_setting_of_the_knobs_is_refused_or_right(turn, name, device):
-    random, case = Random(turn), CASES[name]
+@pytest.mark.parametrize("name", CASES)
+def test_any_setting_of_the_knobs_is_right(name, device):
+    random, case = Random(name), CASES[name]
     sides = [0, 16, 32, 64, 128, 256]
     values = {"tile_m": sides, "tile_n": sides, "tile_k": sides, "splits": [0, 1, 3], "kernel_cfg": range(4)}
     knobs = {knob: random.choice(options) for knob, options in values.items()}
     built = case.on(random.choice(case.types), random.choice(case.layouts))
     graph = built.lowered()
-    try:
-        plan = build_for(graph, interpreting(device, FAMILIES[turn % 2]), knobs)
-    except GraphError as error:
-        assert error.code == ErrorCode.GRAPH_NOT_SUPPORTED
-    else:
-        built.check(run_plan(plan, built.inputs), run_plan(build_reference(graph), built.inputs))
+    plan = build_for(graph, interpreting(device, random.choice(FAMILIES[:2])), knobs)
+    built.check(run_plan(plan, built.inputs), run_plan(build_reference(graph), built.inputs))
