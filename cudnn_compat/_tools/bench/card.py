@@ -26,6 +26,7 @@ class Card:
         self.stream = torch.cuda.Stream()
         torch.cuda.set_stream(self.stream)
         torch.backends.cuda.enable_cudnn_sdp(False)  # or PyTorch's attention would be cuDNN's again
+        torch.backends.cudnn.allow_tf32 = False  # PyTorch stands for true float32
         self._flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=self.device).zero_
 
     def capture(self, launch: Launch) -> Launch:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from hipdnn_core import DataType
+
 from ..trials import Status
 from . import libraries
 from .building import CudnnPlan, OurPlan
@@ -51,6 +53,8 @@ class Measurement:
             data.poison()
             replay()
             cell.error = data.check()
+        elif self.workload.arithmetic is DataType.FLOAT:
+            cell.error = data.error_of(self.workload.eager(data.tensors)())
         device_us = card.device_us(replay)
         cell.host_us, cell.device_us = card.host_us(launch, device_us), device_us
         cell.status = Status.RAN if self.plan is None else Status.MATCHED

@@ -13,6 +13,8 @@ from ..trials import Status
 RATIO_CAP = 1.5
 """So that a case on which cuDNN is very slow cannot hide the rest."""
 BANDWIDTH = "bytes"
+GROUPS = {"models": "model layers", "listed": "listed workloads", "other": "other shapes", "drawn": "drawn shapes"}
+"""Each group's name on the command line, and its title."""
 _OUTSIDE_FAMILY_SCORE = ("conv/stem", "conv/depthwise")
 
 
@@ -45,9 +47,19 @@ class Row:
     bytes: int
     arithmetic: str
     ours: list[Cell] = field(default_factory=list)
-    """The default plan comes first, and it alone is scored."""
+    """The first alone is scored. It is the default plan, or for FLOAT the TF32 one, since cuDNN uses TF32."""
     cudnn: list[Cell] = field(default_factory=list)
     torch: list[Cell] = field(default_factory=list)
+    group: str = ""
+    """A key of GROUPS. Records of release 0.1.0 have only `is_listed`."""
+
+    def __post_init__(self) -> None:
+        self.group = self.group or ("listed" if self.is_listed else "other")
+
+    @property
+    def exact(self) -> Cell | None:
+        """For FLOAT, our default plan, which is as accurate as float32. Its peer is PyTorch."""
+        return next((cell for cell in self.ours if cell.plan == "default" and self.arithmetic == "FLOAT"), None)
 
     @property
     def default(self) -> Cell | None:
@@ -98,11 +110,12 @@ class Record:
         return seconds * 1e6 / row.default.device_us, bound
 
     def scores(self) -> dict[str, Score]:
-        groups = {"listed workloads": [row for row in self.rows if row.is_listed]}
-        for row in groups["listed workloads"]:
-            if row.name not in _OUTSIDE_FAMILY_SCORE:
-                groups.setdefault(row.family, []).append(row)
-        groups["other shapes"] = [row for row in self.rows if not row.is_listed]
+        groups: dict[str, list[Row]] = {}
+        for group, title in GROUPS.items():
+            groups[title] = [row for row in self.rows if row.group == group]
+            for row in groups[title]:
+                if row.is_listed and row.name not in _OUTSIDE_FAMILY_SCORE:
+                    groups.setdefault(row.family, []).append(row)
         return {name: _score(rows) for name, rows in groups.items() if rows}
 
     def to_json(self) -> str:

@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from ..._rendering import Markdown, aligned_line, markdown_table, svg, tag
-from .record import BANDWIDTH, RATIO_CAP, Cell, Record, Row
+from ..._rendering import Markdown, Table, aligned_line, markdown_table, svg, tag, text_table
+from .record import BANDWIDTH, GROUPS, RATIO_CAP, Cell, Record, Row
 
 _COLUMNS = {
-    "case": -25,
+    "case": -28,
     "ours µs": 7,
     "cuDNN µs": 8,
     "ratio": 5,
@@ -46,6 +46,8 @@ def row_text(record: Record, row: Row, with_plans: bool) -> str:
 def summary_text(record: Record) -> str:
     lines = ["", _ceilings(record)]
     lines += [f"{name}: {value} over {cases}, lowest {lowest}" for name, value, cases, lowest in _score_rows(record)]
+    if len(exact := _exact_float(record)) > 1:
+        lines.append(text_table(exact))
     for figure, ours, theirs in _host_rows(record):
         lines.append(f"{figure.replace('`', '')}: {ours}" + f"; cuDNN {theirs}" * (theirs != "-"))
     return "\n".join(lines + _host_failures(record))
@@ -58,9 +60,11 @@ def to_markdown(record: Record) -> str:
         parts.append(markdown_table([["Group", "Score", "Cases", "Lowest ratio"], *scores]))
     titles = ["Case", "Shape", "Ours µs", "cuDNN µs", "Ratio", "PyTorch µs", "Share of ceiling", "Launches"]
     titles += ["Host µs, ours / cuDNN", "Build ms, ours / cuDNN", "Workspace MiB, ours / cuDNN"]
-    for heading, is_listed in (("Listed workloads", True), ("Other shapes", False)):
-        if rows := [_markdown_row(record, row) for row in record.rows if row.is_listed == is_listed]:
-            parts += [f"### {heading}", markdown_table([titles, *rows])]
+    for group, heading in GROUPS.items():
+        if rows := [_markdown_row(record, row) for row in record.rows if row.group == group]:
+            parts += [f"### {heading.capitalize()}", markdown_table([titles, *rows])]
+    if len(exact := _exact_float(record)) > 1:
+        parts += ["### Exact FLOAT", markdown_table(exact)]
     if troubles := [f"- `{row.name}`: {trouble}" for row in record.rows for trouble in _troubles(row)]:
         parts.append("\n".join(troubles))
     if host := _host_rows(record):
@@ -75,7 +79,7 @@ def to_svg(record: Record) -> str:
     bars_end, par = _CHART_LEFT + round(RATIO_CAP * _CHART_UNIT), _CHART_LEFT + _CHART_UNIT
     parts = [
         tag("text", f"{title}, {record.card}", x=10, y=16, font_size=13, font_weight="bold"),
-        tag("text", f"Dark: listed workloads. Light: other shapes. Bars end at {RATIO_CAP}.", x=10, y=31),
+        tag("text", f"Dark: model layers. Light: the rest. Bars end at {RATIO_CAP}.", x=10, y=31),
     ]
     top = 40
     for row in record.rows:
@@ -84,7 +88,7 @@ def to_svg(record: Record) -> str:
         length = round(min(value or 0, RATIO_CAP) * _CHART_UNIT)
         parts += [
             tag("text", row.name, x=_CHART_LEFT - 6, y=top + 10, text_anchor="end"),
-            tag("rect", x=_CHART_LEFT, y=top, width=length, height=12, fill=_color(row.is_listed)),
+            tag("rect", x=_CHART_LEFT, y=top, width=length, height=12, fill=_color(row)),
             tag("text", _number(value, 2), x=bars_end + 8, y=top + 10),
         ]
         top += _CHART_LINE
@@ -93,8 +97,8 @@ def to_svg(record: Record) -> str:
     return svg(bars_end + 60, top + 24, "sans-serif", 11, parts)
 
 
-def _color(is_listed: bool) -> str:
-    return "#35608f" if is_listed else "#9dbad9"
+def _color(row: Row) -> str:
+    return "#35608f" if row.group == "models" else "#9dbad9"
 
 
 def _number(value: float | None, places: int = 0) -> str:
@@ -152,6 +156,17 @@ def _score_rows(record: Record) -> list[list[str]]:
         for name, score in record.scores().items()
         if score.value
     ]
+
+
+def _exact_float(record: Record) -> Table:
+    """Our default plan beside PyTorch without TF32. Errors are relative, against float64."""
+    table = [["Exact FLOAT", "Ours µs", "PyTorch µs", "Ratio", "Our error", "PyTorch's error"]]
+    for row in record.rows:
+        ours, theirs = row.exact, row.eager
+        if ours and theirs and ours.device_us and theirs.device_us:
+            ratio = _number(theirs.device_us / ours.device_us, 2)
+            table.append([row.name, _time(ours), _time(theirs), ratio, f"{ours.error:.1e}", f"{theirs.error:.1e}"])
+    return table
 
 
 def _host_rows(record: Record) -> list[list[str]]:

@@ -2,9 +2,11 @@
 
 Each plan's results are checked against PyTorch's first. Device time is the median of 25 graph replays (3 for a plan
 slower than 20 ms), with the L2 cache flushed before each. cuDNN gets the best of its first four plans; of ours, only
-the default is scored. A score is the geometric mean of cuDNN's time over ours, each ratio capped at 1.5; that of the
-convolutions leaves out conv/stem and conv/depthwise. The table's build times are taken with the caches as they are,
-while other plans are being built. The exit status is 1 if a default plan is refused, or any of ours is wrong or fails.
+the default is scored, except that FLOAT is compared like for like: our TF32 plan with cuDNN, which uses TF32, and our
+default plan with PyTorch's float32. A score is the geometric mean of cuDNN's time over ours, each ratio capped at 1.5;
+that of the listed convolutions leaves out conv/stem and conv/depthwise. The table's build times are taken with the
+caches as they are, while other plans are being built. The exit status is 1 if a default plan is refused, or any of
+ours is wrong or fails.
 """
 
 import argparse
@@ -16,26 +18,29 @@ from typing import Any
 
 from hipdnn_core import Device, DeviceKind, ErrorCode, GraphError, current_device
 
-from ..bench import LISTED, OTHER, WORKLOADS, views
+from ..bench import LISTED, WORKLOADS, views
 from ..bench.building import Knobs
 from ..bench.host import host_figures
 from ..bench.record import Record
 from ..bench.running import Settings, run_workloads
-from ..bench.workloads import Workload
+from ..bench.workloads import Workload, drawn, group_of
 from ..environment import describe_machine
 from ..progress import note
 from ..trials import Status, positive
 from ..workers import default_jobs
 
-_SETS = {"listed": LISTED, "other": OTHER}
+_SETS = "models", "listed", "other"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-k", "--only", action="append", metavar="CASE", help="cases whose name has this text or matches this glob")
-    add("--set", choices=_SETS, help="only the workloads of the main score, or only the other shapes")
+    add("--set", choices=_SETS, action="append", help="only this group: model layers, listed workloads or other shapes")
+    add("--draw", type=positive, metavar="N", help="N new shapes of the model layers' kinds, and only what --set names")
+    add("--seed", type=int, default=0, help="of --draw (%(default)s)")
     add("--list", action="store_true", help="print the cases and run nothing")
     add("--no-peers", action="store_true", help="time neither cuDNN nor PyTorch")
+    add("--no-torch", action="store_true", help="time PyTorch only as the peer of exact FLOAT, which is quicker")
     add("--plans", type=positive, default=0, metavar="N", help="also time our first N tile choices")
     add("--knobs", type=knobs, action="append", default=[], metavar="NAME=VALUE,...", help="one more plan of ours")
     add("--kernels", action="store_true", help="also time each launch, with a profiler that inflates later host times")
@@ -60,16 +65,15 @@ def run(args: argparse.Namespace) -> int:
         return 0
     workloads = _select(args)
     if args.list:
-        print("\n".join(f"{name:<24}{workload}" for name, workload in workloads.items()))
+        print("\n".join(f"{name:<30}{workload}" for name, workload in workloads.items()))
         return 0
     device, machine = _find_gpu(), describe_machine()
     record = Record(machine, machine["gpus"][device.ordinal]["name"])
     for path in filter(None, (args.json, args.svg)):
         path.open("a").close()  # a bad path must not cost the run
     with_cudnn = not args.no_peers and _has_cudnn(machine)
-    settings = Settings(
-        device, with_cudnn, not args.no_peers, args.plans, args.knobs, args.kernels, args.jobs, args.timeout
-    )
+    with_torch = not (args.no_peers or args.no_torch)
+    settings = Settings(device, with_cudnn, with_torch, args.plans, args.knobs, args.kernels, args.jobs, args.timeout)
     for row in run_workloads(workloads, settings, record):
         _save(record, args.json, args.svg)
         if len(record.rows) == 1:
@@ -86,7 +90,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _select(args: argparse.Namespace) -> dict[str, Workload]:
-    pool, chosen = _SETS.get(args.set, WORKLOADS), set()
+    groups = args.set or (() if args.draw else _SETS)
+    pool = {name: workload for name, workload in WORKLOADS.items() if group_of(name) in groups}
+    pool |= drawn(args.draw or 0, args.seed)
+    chosen = set()
     for pattern in args.only or [""]:
         if not (found := {name for name in pool if pattern in name or fnmatchcase(name, pattern)}):
             raise GraphError(ErrorCode.INVALID_VALUE, f"no case matches {pattern!r}; `bench --list` shows them")

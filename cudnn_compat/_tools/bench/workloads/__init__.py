@@ -7,8 +7,9 @@ from .base import Declaration, Workload
 from .convolution import Convolution, DataGradient, WeightGradient
 from .matmul import BiasGelu, Fp8Matmul, Matmul, Swiglu
 from .memory import BatchNormRelu, Norm, NormBackward, SiluMul
+from .models import MODELS, drawn
 
-__all__ = ["LISTED", "OTHER", "WORKLOADS", "Declaration", "Workload", "graph_of"]
+__all__ = ["LISTED", "MODELS", "OTHER", "WORKLOADS", "Declaration", "Workload", "drawn", "graph_of", "group_of"]
 
 LISTED: dict[str, Workload] = {
     "gemm/square": Matmul(4096, 4096, 4096),
@@ -35,7 +36,7 @@ LISTED: dict[str, Workload] = {
     "memory/bn_relu": BatchNormRelu(128, 256, 56),
     "memory/silu_mul": SiluMul(8192, 14336),
 }
-"""The workloads of the main score."""
+"""The workloads on which the kernels were first tuned."""
 
 OTHER: dict[str, Workload] = {
     "gemm/odd": Matmul(3001, 2999, 3003),
@@ -68,7 +69,11 @@ OTHER: dict[str, Workload] = {
 }
 """Other shapes of the same families, scored apart. They show whether the tile rules hold beyond the listed ones."""
 
-WORKLOADS = LISTED | OTHER
+WORKLOADS = LISTED | OTHER | MODELS
+
+
+def group_of(name: str) -> str:
+    return "models" if name in MODELS else "listed" if name in LISTED else "other" if name in OTHER else "drawn"
 
 
 def graph_of(name: str) -> OpGraph:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from math import prod
+from random import Random
 from typing import Any, NamedTuple, Self
 
 import cudnn_compat
@@ -27,6 +28,8 @@ class Operand(NamedTuple):
     """The standard deviation of an input's noise."""
     value: float | None = None
     """Of a scalar that is passed by value."""
+    precision: DataType | None = None
+    """Of an output: the coarsest type that it passes through, if that is not its own."""
 
 
 class Declaration(GraphBuilder):
@@ -75,9 +78,11 @@ class Declaration(GraphBuilder):
         order: Dims | None = None,
         dtype: DataType = BF16,
         is_inferred: bool = False,
+        precision: DataType | None = None,
     ) -> None:
         """Mark a result. With `is_inferred`, the library is left to arrive at these dims and strides."""
-        self.outputs[name] = made = Operand(self.mark_output(tensor, dtype), dims, packed_strides(dims, order), dtype)
+        uid = self.mark_output(tensor, dtype)
+        self.outputs[name] = made = Operand(uid, dims, packed_strides(dims, order), dtype, precision=precision)
         if not is_inferred:
             tensor.set_dim(list(dims)).set_stride(list(made.strides))
 
@@ -112,6 +117,11 @@ class Workload(ABC):
         """Each input read once, and each output written once."""
         return sum(prod(each.dims) * each.dtype.numpy.itemsize for each in self.declared().operands.values())
 
+    @property
+    def noise(self) -> float:
+        """The relative size of a result's random part, such as dropout's, which the expected result lacks."""
+        return 0
+
     @abstractmethod
     def declare(self, d: Declaration) -> None: ...
 
@@ -123,12 +133,19 @@ class Workload(ABC):
     def resized(self) -> Self:
         """The same but for its batch, rows or sequence length."""
 
+    def varied(self, random: Random) -> Self:
+        """The same kind of work, with each of its free sizes drawn anew."""
+        raise NotImplementedError(f"{type(self).__name__} is not a kind of model layer")
+
     def complete(self, t: Tensors) -> None:  # noqa: B027
         """Overwrite the inputs for which noise will not do."""
 
     def expected(self, t: Tensors) -> Tensors:
         """Every output, by PyTorch."""
         return self.eager(t)()
+
+    def clear_undefined(self, t: Tensors) -> None:  # noqa: B027
+        """Zero what a library need not write of the outputs."""
 
     def forms(self) -> Sequence[Sequence[Callable[[Declaration], None]]]:
         """Ways to do the work on a library that may refuse the first. Each is some graphs that run in turn."""
@@ -141,6 +158,12 @@ class Workload(ABC):
 
 def other_size(size: int) -> int:
     return size * 3 // 4 or 2
+
+
+def redrawn(random: Random, size: int, step: int = 1) -> int:
+    """From half the size to one and a half times. A multiple of the step, if the size is one."""
+    step = step if size % step == 0 else 1
+    return max(round(size * random.uniform(0.5, 1.5) / step), 1) * step
 
 
 def gradients(result: Any, leaves: Tensors, incoming: Any) -> Eager:

@@ -1,23 +1,29 @@
-"""Convolutions of square images with "same" padding, and their gradients."""
+"""Convolutions, with "same" padding unless another is given, and their gradients."""
 
 from dataclasses import dataclass, replace
 from math import prod
+from random import Random
 from typing import Any, Self
 
-from .base import Declaration, Dims, Eager, Tensors, Workload, other_size
+from hipdnn_core import DataType
+
+from .base import Declaration, Dims, Eager, Tensors, Workload, other_size, redrawn
 
 
 @dataclass(frozen=True)
 class Convolution(Workload):
-    side: int
+    side: int | Dims
+    """Of a square image, or each of the image's sides."""
     channels: int
     filters: int
-    window: int
+    window: int | Dims
     stride: int = 1
     groups: int = 1
     batch: int = 128
     layout: str = "NHWC"
     bias_relu: bool = False
+    dilation: int = 1
+    padding: int | None = None
 
     family = "convolution"
     direction = ""
@@ -25,12 +31,15 @@ class Convolution(Workload):
     def __str__(self) -> str:
         parts = [
             self.direction,
-            f"{self.batch} x {self.side} x {self.side}",
+            " x ".join(map(str, (self.batch, *self._x[2:]))),
             f"{self.channels} to {self.filters}",
-            f"{self.window} x {self.window}",
+            " x ".join(map(str, self._w[2:])),
             f"stride {self.stride}" * (self.stride > 1),
+            f"dilation {self.dilation}" * (self.dilation > 1),
+            f"padding {self.padding}" * (self.padding is not None),
             f"{self.groups} groups" * (self.groups > 1),
             self.layout * (self.layout != "NHWC"),
+            "FLOAT" * (self.arithmetic is DataType.FLOAT),
         ]
         return ", ".join(filter(None, parts)) + "; bias, ReLU" * self.bias_relu
 
@@ -41,46 +50,63 @@ class Convolution(Workload):
     def resized(self) -> Self:
         return replace(self, batch=other_size(self.batch))
 
+    def varied(self, random: Random) -> Self:
+        channels = redrawn(random, self.channels, 16) if self.channels > 3 else self.channels  # colours stay three
+        is_depthwise = self.groups == self.channels
+        filters = channels if is_depthwise else redrawn(random, self.filters, 16)
+        if isinstance(self.side, int):
+            side: int | Dims = redrawn(random, self.side, self.stride)
+        else:
+            side = tuple(redrawn(random, size) for size in self.side)
+        sizes: dict[str, Any] = {"side": side, "channels": channels, "filters": filters}
+        return replace(self, **sizes, groups=channels if is_depthwise else 1, batch=redrawn(random, self.batch))
+
     def declare(self, d: Declaration) -> None:
-        y = d.graph.conv_fprop(image=d.input("x", self._x, self._order), weight=self._weight(d), **self._geometry)
+        x = d.input("x", self._x, self._order, self.arithmetic)
+        y = d.graph.conv_fprop(image=x, weight=self._weight(d), **self._geometry)
         if self.bias_relu:
             y = d.graph.relu(input=d.graph.bias(input=y, bias=d.input("bias", (1, self.filters, 1, 1), self._order)))
-        d.output("y", y, self._y, self._order)
+        d.output("y", y, self._y, self._order, self.arithmetic)
 
     def eager(self, t: Tensors) -> Eager:
-        from torch.nn.functional import conv2d
+        from torch.nn.functional import conv2d, conv3d
 
+        convolve = conv3d if len(self._x) == 5 else conv2d
         bias = t["bias"].flatten() if self.bias_relu else None
 
         def run() -> Tensors:
-            y = conv2d(t["x"], t["w"], bias, groups=self.groups, **self._geometry)
+            y = convolve(t["x"], t["w"], bias, groups=self.groups, **self._geometry)
             return {"y": y.relu_() if self.bias_relu else y}
 
         return run
 
     @property
     def _x(self) -> Dims:
-        return self.batch, self.channels, self.side, self.side
+        return self.batch, self.channels, *((self.side,) * 2 if isinstance(self.side, int) else self.side)
 
     @property
     def _w(self) -> Dims:
-        return self.filters, self.channels // self.groups, self.window, self.window
+        window = (self.window,) * len(self._x[2:]) if isinstance(self.window, int) else self.window
+        return self.filters, self.channels // self.groups, *window
 
     @property
     def _y(self) -> Dims:
-        side = -(-self.side // self.stride)
-        return self.batch, self.filters, side, side
+        axes = zip(self._x[2:], self._w[2:], self._geometry["padding"])
+        sides = [(side + 2 * pad - self.dilation * (taps - 1) - 1) // self.stride + 1 for side, taps, pad in axes]
+        return self.batch, self.filters, *sides
 
     @property
     def _order(self) -> Dims:
-        return tuple("NCHW".index(axis) for axis in self.layout)
+        axes = tuple(range(len(self._x)))
+        return (0, *axes[2:], 1) if self.layout == "NHWC" else axes
 
     @property
     def _geometry(self) -> dict[str, list[int]]:
-        return {"padding": [self.window // 2] * 2, "stride": [self.stride] * 2, "dilation": [1, 1]}
+        padding = [self.dilation * (taps // 2) if self.padding is None else self.padding for taps in self._w[2:]]
+        return {"padding": padding, "stride": [self.stride] * len(padding), "dilation": [self.dilation] * len(padding)}
 
     def _weight(self, d: Declaration) -> Any:
-        return d.input("w", self._w, self._order, spread=prod(self._w[1:]) ** -0.5)
+        return d.input("w", self._w, self._order, self.arithmetic, prod(self._w[1:]) ** -0.5)
 
     def _gradient(self, t: Tensors, x: Any, w: Any, wanted: int) -> Any:
         import torch
@@ -88,6 +114,13 @@ class Convolution(Workload):
         mask = [place == wanted for place in range(3)]
         rest = {"transposed": False, "output_padding": [0, 0], "groups": self.groups, "output_mask": mask}
         return torch.ops.aten.convolution_backward(t["dy"], x, w, None, **self._geometry, **rest)[wanted]
+
+
+class FloatConvolution(Convolution):
+    arithmetic = DataType.FLOAT
+
+    def expected(self, t: Tensors) -> Tensors:
+        return self.eager({name: t[name].double() for name in "xw"})()
 
 
 class DataGradient(Convolution):

@@ -1,11 +1,12 @@
 """Norms and pointwise work, which memory bandwidth bounds."""
 
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Any, Literal, Self
 
 from hipdnn_core import DataType
 
-from .base import Declaration, Dims, Eager, Tensors, Workload, gradients, other_size
+from .base import Declaration, Dims, Eager, Tensors, Workload, gradients, other_size, redrawn
 
 _FAMILY = "norms and pointwise"
 _EPSILON, _MOMENTUM = 1e-5, 0.1
@@ -111,24 +112,43 @@ class NormBackward(Norm):
 
 
 @dataclass(frozen=True)
-class BatchNormRelu(Workload):
+class _Images(Workload):
     batch: int
     channels: int
     side: int
     layout: Literal["NHWC", "NCHW"] = "NHWC"
 
     family = _FAMILY
+    title = ""
 
     def __str__(self) -> str:
-        shape = f"{self.batch} x {self.channels} x {self.side} x {self.side}"
-        return f"batch norm training, ReLU, {shape}{', NCHW' * (self.layout == 'NCHW')}"
+        return f"{self.title}, {' x '.join(map(str, self._image))}{', NCHW' * (self.layout == 'NCHW')}"
 
     def resized(self) -> Self:
         return replace(self, batch=other_size(self.batch))
 
+    def varied(self, random: Random) -> Self:
+        batch, side = redrawn(random, self.batch), redrawn(random, self.side)
+        return replace(self, batch=batch, channels=redrawn(random, self.channels, 32), side=side)
+
+    @property
+    def _image(self) -> Dims:
+        return self.batch, self.channels, self.side, self.side
+
+    @property
+    def _channel(self) -> Dims:
+        return 1, self.channels, 1, 1
+
+    @property
+    def _order(self) -> Dims:
+        return _NHWC if self.layout == "NHWC" else (0, 1, 2, 3)
+
+
+class BatchNormRelu(_Images):
+    title = "batch norm training, ReLU"
+
     def declare(self, d: Declaration) -> None:
-        image, channel = (self.batch, self.channels, self.side, self.side), (1, self.channels, 1, 1)
-        order = _NHWC if self.layout == "NHWC" else (0, 1, 2, 3)
+        image, channel, order = self._image, self._channel, self._order
         names = "scale", "bias", "in_running_mean", "in_running_var"
         normalized, *stats = d.graph.batchnorm(
             input=d.input("x", image, order),
@@ -158,18 +178,108 @@ class BatchNormRelu(Workload):
         return self.eager(t)() | {"mean": x.mean((0, 2, 3)), "inv_variance": (variance + _EPSILON).rsqrt()}
 
 
+class BatchNormBackward(_Images):
+    title = "batch norm backward"
+
+    def declare(self, d: Declaration) -> None:
+        dx, *sums = d.graph.batchnorm_backward(
+            grad=d.input("dy", self._image, self._order),
+            input=d.input("x", self._image, self._order),
+            **{name: d.input(name, self._channel, dtype=DataType.FLOAT) for name in ("scale", "mean", "inv_variance")},
+        )
+        d.output("dx", dx, self._image, self._order)
+        for name, tensor in zip(("dscale", "dbias"), sums, strict=True):
+            d.output(name, tensor, self._channel, dtype=DataType.FLOAT, is_inferred=True)
+
+    def complete(self, t: Tensors) -> None:
+        x = t["x"].float()
+        t["mean"].copy_(x.mean((0, 2, 3), keepdim=True))
+        t["inv_variance"].copy_((x.var((0, 2, 3), correction=0, keepdim=True) + _EPSILON).rsqrt())
+
+    def eager(self, t: Tensors) -> Eager:
+        from torch.nn.functional import batch_norm
+
+        leaves = {"dx": t["x"], "dscale": t["scale"].flatten(), "dbias": t["scale"].new_zeros(self.channels)}
+        leaves = {name: leaf.detach().requires_grad_() for name, leaf in leaves.items()}
+        y = batch_norm(leaves["dx"], None, None, leaves["dscale"], leaves["dbias"], training=True, eps=_EPSILON)
+        return gradients(y, leaves, t["dy"])
+
+    def expected(self, t: Tensors) -> Tensors:
+        return self.eager({name: t[name].float() for name in ("x", "scale", "dy")})()
+
+
+class InstanceNorm(_Images):
+    title = "instance norm"
+
+    def declare(self, d: Declaration) -> None:
+        y, _, _ = d.graph.instancenorm(
+            norm_forward_phase=d.cudnn.norm_forward_phase.INFERENCE,
+            input=d.input("x", self._image, self._order),
+            **{name: d.input(name, self._channel, self._order, DataType.FLOAT) for name in ("scale", "bias")},
+            epsilon=d.scalar("epsilon", _EPSILON),
+        )
+        d.output("y", y, self._image, self._order)
+
+    def eager(self, t: Tensors) -> Eager:
+        from torch.nn.functional import instance_norm
+
+        return lambda: {"y": instance_norm(t["x"], weight=t["scale"].flatten(), bias=t["bias"].flatten(), eps=_EPSILON)}
+
+
 @dataclass(frozen=True)
-class SiluMul(Workload):
+class _Rows(Workload):
     rows: int
     width: int
 
     family = _FAMILY
+    title = ""
 
     def __str__(self) -> str:
-        return f"swish(a) * b, {self.rows} x {self.width}"
+        return f"{self.title}, {self.rows} x {self.width}"
 
     def resized(self) -> Self:
         return replace(self, rows=other_size(self.rows))
+
+    def varied(self, random: Random) -> Self:
+        return replace(self, rows=redrawn(random, self.rows, 4), width=redrawn(random, self.width, 128))
+
+
+class AddRmsNorm(_Rows):
+    title = "residual add and RMS norm, both stored"
+
+    def declare(self, d: Declaration) -> None:
+        dims = self.rows, self.width, 1, 1
+        total = d.graph.add(a=d.input("x", dims), b=d.input("residual", dims))
+        d.output("total", total, dims)
+        y, _ = d.graph.rmsnorm(
+            norm_forward_phase=d.cudnn.norm_forward_phase.INFERENCE,
+            input=total,
+            scale=d.input("scale", (1, self.width, 1, 1)),
+            bias=None,
+            epsilon=d.scalar("epsilon", _EPSILON),
+        )
+        d.output("y", y, dims)
+
+    def eager(self, t: Tensors) -> Eager:
+        from torch.nn.functional import rms_norm
+
+        x, residual, scale = t["x"].flatten(1), t["residual"].flatten(1), t["scale"].flatten()
+        return lambda: {"total": (total := x + residual), "y": rms_norm(total, [self.width], scale, _EPSILON)}
+
+
+class ColumnSums(_Rows):
+    title = "column sums"
+
+    def declare(self, d: Declaration) -> None:
+        sums = d.graph.reduction(input=d.input("x", (1, self.rows, self.width)), mode=d.cudnn.reduction_mode.ADD)
+        d.output("sums", sums, (1, 1, self.width), dtype=DataType.FLOAT)
+
+    def eager(self, t: Tensors) -> Eager:
+        return lambda: {"sums": t["x"].sum(1, dtype=t["sums"].dtype)}
+
+
+class SiluMul(_Rows):
+    title = "swish(a) * b"
 
     def declare(self, d: Declaration) -> None:
         dims = 1, self.rows, self.width

@@ -1,5 +1,6 @@
 from dataclasses import fields, replace
 
+import numpy as np
 import pytest
 
 from cudnn_compat._tools.bench import WORKLOADS
@@ -8,7 +9,15 @@ MOST = {"m": 24, "n": 32, "k": 48, "batch": 2, "side": 9, "queries": 20, "keys":
 
 
 def shrunk(workload):
-    sizes = {f.name: min(getattr(workload, f.name), MOST[f.name]) for f in fields(workload) if f.name in MOST}
+    sizes = {
+        f.name: np.minimum(getattr(workload, f.name), MOST[f.name]).tolist() for f in fields(workload) if f.name in MOST
+    }
+    if isinstance(sizes.get("side"), list):
+        sizes["side"] = tuple(sizes["side"])
+    elif getattr(workload, "padding", None) == 0:
+        sizes["side"] = 2 * workload.window
+    if getattr(workload, "window", 0) == 1024:
+        sizes["window"] = 7
     if "keys" in sizes and workload.queries == workload.keys:
         sizes["keys"] = sizes["queries"]
     return replace(workload, **sizes)

@@ -98,7 +98,7 @@ def run(cuda, tmp_path):
 
 
 def test_a_run_times_the_three_libraries(run, capsys):
-    record = run("-k", "gemm/square", "-k", "*/ln_?wd", "-k", "paged")
+    record = run("-k", "gemm/square", "-k", "*/ln_?wd", "-k", "*/paged")
     assert [row["name"] for row in record["rows"]] == [
         "gemm/square",
         "memory/ln_fwd",
@@ -112,6 +112,27 @@ def test_a_run_times_the_three_libraries(run, capsys):
     assert record["ceilings"] == pytest.approx({"bytes": 4e8, "BFLOAT16": 1e9})
     assert record["scores"]["listed workloads"]["compared"] == 3
     assert "other shapes: 1.00 over 1 of 1" in capsys.readouterr().out
+
+
+def test_float_is_compared_like_for_like(run, monkeypatch, capsys):
+    def build(task):
+        return [building.Built(Cell(str(task.plan), Status.COMPILED), building.OurPlan())]
+
+    monkeypatch.setattr(building.OurBuild, "run", build)
+    monkeypatch.setattr(bench, "_find_gpu", lambda: find_device("interpreter:sm_90"))
+    record = run("--set", "models", "--no-torch", "-k", "gemm/float32", "-k", "gemm/residual")
+    exact, other = record["rows"]
+    assert [cell["plan"] for cell in exact["ours"]] == ["tf32=1", "default"]
+    assert 0 < exact["torch"][0]["error"] < 1e-6
+    assert ([cell["plan"] for cell in other["ours"]], other["torch"]) == (["default"], [])
+    assert list(record["scores"]) == ["model layers"]
+    assert "Exact FLOAT" in capsys.readouterr().out
+
+
+def test_drawn_shapes_join_only_the_groups_that_are_named(capsys):
+    for options, count in (([], 3), (["--set", "listed", "--set", "models"], 3 + 23 + 54)):
+        assert main(["bench", "--list", "--draw", "3", *options]) == 0
+        assert len(capsys.readouterr().out.splitlines()) == count
 
 
 def test_no_peers_times_only_ours(run, cuda):

@@ -1,14 +1,15 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cudnn_compat as cudnn
-from cudnn_compat._tools.bench import LISTED, WORKLOADS, graph_of
+from cudnn_compat._tools.bench import LISTED, MODELS, WORKLOADS, graph_of
 from cudnn_compat._tools.bench.data import Data
-from cudnn_compat._tools.bench.workloads import Declaration
+from cudnn_compat._tools.bench.workloads import Declaration, drawn
 from cudnn_compat._tools.bench.workloads.matmul import Matmul
 from hipdnn_core.testing import Mismatch
 
@@ -26,7 +27,36 @@ def test_each_form_of_a_workload_agrees_with_its_pytorch_form(name, small):
     data = Data(small[name], "cpu")
     for graphs in small[name].forms():
         execute(graphs, data)
-        assert data.check() < 1e-2
+        assert data.check() < 1e-2 + 1.5 * small[name].noise + 0.05 * (name == "attention/fp8")
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name.startswith(("attention", "backward"))])
+def test_eager_attention_does_the_same_work(name, small):
+    data = Data(small[name], "cpu")
+    results = small[name].eager(data.tensors)()
+    if name == "attention/fp8":
+        results["o"] *= data.tensors["scale_o"]
+    assert data.error_of(results) == pytest.approx(small[name].noise, rel=0.3, abs=0.015)
+
+
+@pytest.mark.parametrize("factor", [0.9, 1], ids=["not rescaled", "not dropped"])
+def test_dropout_that_is_missing_or_not_rescaled_is_found(factor, small):
+    workload = small["attention/bert"]
+    data = Data(workload, "cpu")
+    execute([(replace(workload, dropout=0) if factor == 1 else workload).declare], data)
+    data.tensors["o"] *= factor
+    with pytest.raises(Mismatch):
+        data.check()
+
+
+def test_drawn_shapes_are_valid_new_and_follow_the_seed():
+    shapes = drawn(2 * len(MODELS), 5)
+    assert shapes == drawn(2 * len(MODELS), 5) != drawn(2 * len(MODELS), 6)
+    assert {name.partition("#")[0] for name in shapes} == set(MODELS)
+    assert set(shapes.values()).isdisjoint(WORKLOADS.values())
+    for name, workload in shapes.items():
+        kind = graph_of(name.partition("#")[0])
+        assert [node.op for node in workload.declared().lowered().nodes] == [node.op for node in kind.nodes]
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -44,7 +74,10 @@ def test_declaring_imports_neither_torch_nor_triton():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", ["gemm/batched", "gemm/swiglu", "conv/stem", "conv/grouped", "conv/strided_dgrad"])
+@pytest.mark.parametrize(
+    "name",
+    ["gemm/batched", "gemm/swiglu", "conv/stem", "conv/grouped", "conv/upsample", "conv/video_vae", "moe/decode"],
+)
 def test_flops_are_as_pytorch_counts_them(name, small):
     eager = small[name].eager(Data(small[name], "cpu").tensors)
     with FlopCounterMode(display=False) as counter:
@@ -53,7 +86,8 @@ def test_flops_are_as_pytorch_counts_them(name, small):
 
 
 def test_the_work_of_listed_cases():
-    assert len(LISTED) == 23
+    assert (len(LISTED), len(MODELS), len(WORKLOADS)) == (23, 54, 23 + 27 + 54)
+    assert MODELS["attention/window"].flops == 4 * 2 * 32 * 128 * (1024 * 1025 // 2 + 7168 * 1024)
     assert LISTED["attention/fwd_causal"].flops == 4 * 4 * 32 * 128 * (4096 * 4097 // 2)
     assert LISTED["memory/silu_mul"].bytes == 3 * 8192 * 14336 * 2
     assert LISTED["memory/rms_fwd"].bytes == 2 * 16384 * 4096 * 2 + 4096 * 2 + 16384 * 4 + 4
