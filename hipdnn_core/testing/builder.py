@@ -12,8 +12,7 @@ from ..graph.types import DataType
 from ..graph.validation import validate
 from ..ops import OPS
 from ..ops.pointwise import PointwiseMode
-
-ScoreMod = Callable[["Nodes", TensorAttributes], TensorAttributes]
+from ..ops.score_mod import ScoreMod, traced_score_mods
 
 POINTWISE_METHODS = {
     mode.name.lower().removesuffix("_fwd").replace("_bwd", "_backward"): mode for mode in PointwiseMode if mode
@@ -57,13 +56,8 @@ class Nodes:
         **arguments: Any,
     ) -> dict[str, TensorAttributes]:
         """Add a node and return its outputs by port. `outputs` asks for optional ones, as in `GraphModel.add`."""
-        score_op = OPS["attention_score"]
-        for port, callback in (("score", score_mod), ("dscore", score_mod_bprop)):
-            if callback is not None:
-                sizes = {key: arguments.get(key) for key in (*score_op.inputs, *score_op.attrs)}
-                arguments[port] = self.model.add(score_op, sizes)["score"]
-                arguments[f"modified_{port}"] = callback(self, arguments[port])
-        return self.model.add(OPS[op], arguments, outputs, name, compute_type).outputs
+        with traced_score_mods(self.model, self, arguments, score_mod, score_mod_bprop) as ports:
+            return self.model.add(OPS[op], arguments | ports, outputs, name, compute_type).outputs
 
     def slice(self, x: TensorAttributes, parts: Sequence[builtins.slice]) -> TensorAttributes:
         starts = [part.start or 0 for part in parts]

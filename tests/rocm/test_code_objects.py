@@ -5,7 +5,7 @@ from zlib import crc32
 
 import pytest
 
-from cudnn_compat._tools.bench import WORKLOADS, graph_of
+from cudnn_compat._tools.bench import LISTED, OTHER, graph_of
 from hipdnn_core import DataType, find_target
 from hipdnn_core.engines.gpu import compiler
 from hipdnn_core.testing.cases import CASES, Builder
@@ -19,7 +19,7 @@ KNOWN_SPILLS = {("attention/bwd_causal", "gfx1100")}
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", LISTED | OTHER)
 def test_benchmark_shapes(name, arch):
     built = Built.of(graph_of(name), find_target(arch))
     assert faults(built, may_spill=(name, arch) in KNOWN_SPILLS) == []

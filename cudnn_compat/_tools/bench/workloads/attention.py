@@ -194,7 +194,7 @@ class Attention(Workload):
 
         group = self.heads // self.kv_heads
         if not (self.window or self.bias or self.padded or self.soft_cap or (self.causal and self.queries < self.keys)):
-            return lambda *qkv: sdpa(*qkv, dropout_p=self.dropout, is_causal=self.causal, enable_gqa=group > 1)
+            return lambda q, k, v: sdpa(q, k, v, dropout_p=self.dropout, is_causal=self.causal, enable_gqa=group > 1)
         entries = self.batch if self.padded or self.bias == "batch" else 1
         mask = torch.stack([self._mask(t, entry).bfloat16() for entry in range(entries)])
         if self.soft_cap:
