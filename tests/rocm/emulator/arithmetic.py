@@ -6,6 +6,7 @@ from .lanes import run_stock
 from .wave import FIRST_VECTOR, need
 
 FLOAT_CONSTANTS = {128: 0, 240: 0.5, 241: -0.5, 242: 1, 243: -1, 244: 2, 245: -2, 246: 4, 247: -4}
+LOW_WORD, HIGH_WORD, DWORD = 4, 5, 6  # the parts of a register that SDWA selects
 
 
 def mixed_fma(wave, f, name):
@@ -37,6 +38,30 @@ def extreme_of_three(wave, f, name):
         operands.append(-value if f.neg >> place & 1 else value)
     result = (np.max if "MAXIMUM" in name else np.min)(operands, axis=0)
     wave.v[f.vdst].view(np.float32)[wave.on] = result[wave.on]
+
+
+def divide_fixup(wave, f, name):
+    """The quotient in src0 stands, unless the denominator or the numerator is a zero, an infinity or a NaN."""
+    need(not (f.clmp or f.omod or f.opsel))
+    operands = []
+    for place, source in enumerate((f.src0, f.src1, f.src2)):
+        value = wave.operand(source).astype(np.uint16).view(np.float16)
+        if source in FLOAT_CONSTANTS:
+            value = np.full_like(value, FLOAT_CONSTANTS[source])
+        value = abs(value) if f.abs >> place & 1 else value
+        operands.append(-value if f.neg >> place & 1 else value)
+    quotient, denominator, numerator = operands
+    is_ordinary = np.isfinite(denominator) & np.isfinite(numerator) & (denominator != 0) & (numerator != 0)
+    exact = numerator / denominator
+    wave.v[f.vdst, wave.on] = np.where(is_ordinary, np.copysign(quotient, exact), exact).view(np.uint16)[wave.on]
+
+
+def widen_half(wave, f, name):
+    """Either half of a register, with its modifiers, which tinygrad drops."""
+    need(f.dst_sel == DWORD and f.src0_sel >= LOW_WORD and not (f.s0 or f.clmp or f.omod))
+    value = wave.v[f.vsrc0].view(np.float16)[int(f.src0_sel == HIGH_WORD) :: 2].astype(np.float32)
+    value = abs(value) if f.src0_abs else value
+    wave.v[f.vdst].view(np.float32)[wave.on] = (-value if f.src0_neg else value)[wave.on]
 
 
 def sixteen_bits(wave, f, name):

@@ -22,6 +22,8 @@ OURS = {  # by name, encoding and architecture
     r"MFMA|WMMA": products.product,
     r"_DPP": lanes.dpp,
     r"^V_(?!PK|DOT|CVT_PK).*_[FUIB]16\w* VOP[12C](_LIT)? cdna": arithmetic.sixteen_bits,
+    r"^V_DIV_FIXUP_F16 VOP3 cdna": arithmetic.divide_fixup,
+    r"^V_CVT_F32_F16\w* VOP1_SDWA": arithmetic.widen_half,
     r"(FMA|MAD)_MIX": arithmetic.mixed_fma,
     r"^V_M(AX|IN)IMUM3_F32 VOP3 cdna": arithmetic.extreme_of_three,
     r"PERMLANE(16|32)_SWAP": lanes.swap,
