@@ -4,7 +4,10 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+from . import _compiled_module as _compiled_module
 from . import datatypes, wrapper
+from . import graph_types as graph_types
+from . import nodes as nodes
 from ._alias import install
 from ._python.causal_conv1d import causal_conv1d_backward, causal_conv1d_forward
 from ._python.devices import DeviceInfo, create_device_properties

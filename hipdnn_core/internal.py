@@ -4,13 +4,16 @@ Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
 """
 
 from .exports import exported_names
+from .graph.errors import UnsetTypeError
 from .graph.model import GraphModel
+from .graph.validation import check_tensor, preview
 from .native.attributes import CLASSES as ATTRIBUTE_CLASSES
 from .native.attributes import ENUMS as OPTION_ENUMS
 from .native.operation import operation
 from .native.results import returns_error
 from .ops.score_mod import traced_score_mods
 from .program.executable import Executable
+from .program.plans import PlanEntry
 from .program.program import Program
 from .runtime.buffers import data_type_of, layout_of
 from .runtime.gpu_graphs import record_gpu_graph
@@ -22,13 +25,17 @@ __all__ = [
     "OPTION_ENUMS",
     "Executable",
     "GraphModel",
+    "PlanEntry",
     "Program",
+    "UnsetTypeError",
+    "check_tensor",
     "data_type_of",
     "exported_names",
     "layout_of",
     "load_libraries",
     "mapped_hips",
     "operation",
+    "preview",
     "record_gpu_graph",
     "returns_error",
     "scratch_memory",

@@ -87,6 +87,23 @@ class diagonal_alignment(_Enum):
     BOTTOM_RIGHT = 1
 
 
+class gnn_activation_op(_Enum):
+    LINEAR = 0
+    RELU = 1
+    SIGMOID = 2
+    TANH = 3
+    ELU = 4
+    SCALAR = 5
+    LEAKY_RELU = 6
+
+
+class gnn_agg_op(_Enum):
+    SUM = 0
+    MEAN = 1
+    MAX = 2
+    MIN = 3
+
+
 class heur_mode(_Enum):
     A = 0
     B = 1

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from hipdnn_core import ErrorCode, GraphError
+from hipdnn_core.internal import UnsetTypeError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -17,6 +18,10 @@ class cudnnGraphNotSupportedError(Exception):
 
 class InvalidValueError(ValueError, RuntimeError):
     """cuDNN reports a bad shape or value as either type, by which of its layers notices."""
+
+
+class UntypedTensorError(InvalidValueError, cudnnGraphNotSupportedError):
+    """1.23 calls a tensor with no type invalid. 1.35 validates it, and then finds no plan."""
 
 
 _TYPES: dict[ErrorCode, type[Exception]] = {
@@ -42,6 +47,8 @@ def get_last_error_string() -> str:
 
 def to_face_error(error: GraphError) -> Exception:
     _thread.last_error = error.message
+    if isinstance(error, UnsetTypeError):
+        return UntypedTensorError(error.message)
     return _TYPES.get(error.code, RuntimeError)(error.message)
 
 

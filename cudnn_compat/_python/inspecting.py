@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import hipdnn_core
@@ -28,10 +28,10 @@ class Node:
 
     name: str
     node_type: NodeType
-    compute_data_type: enums.data_type
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    params: dict[str, Any]
+    compute_data_type: enums.data_type | None = None
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
 
 
 def described(node: hipdnn_core.Node) -> Node:

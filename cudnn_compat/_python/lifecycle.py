@@ -1,12 +1,13 @@
 """The life of a `pygraph`: validate, list plans, build, execute, store."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from operator import index as as_int
 from typing import Any, Literal, NamedTuple, Self, cast, overload
 
 from hipdnn_core import Device, DeviceKind, GraphError, Handle, TensorAttributes, current_device
-from hipdnn_core.internal import Executable, Program, record_gpu_graph
+from hipdnn_core.internal import Executable, PlanEntry, Program, UnsetTypeError, record_gpu_graph
 
 from . import knobs as knob_names
 from .devices import with_compute_units
@@ -30,13 +31,18 @@ class PlanConfig(NamedTuple):
 
 
 class Lifecycle:
+    """Each step first takes those before it that were left out. One that fails leaves the graph as it was."""
+
     _program: Program
     _declared: list[tensor]
+    _bound: dict[tensor, Any]
+    """The arrays that were given to ops in place of tensors."""
     _handle: Handle | None
     """The caller's."""
     _described: Device | None
     _sm_count: int | None
-    _pinned: int | None = None
+    _pinned: PlanEntry | None = None
+    """From `select_plan`. It counts for as long as it is in the list."""
 
     def key(self) -> int:
         """A hash that is equal for equal graphs, in every process. Names do not count; dims that were inferred do."""
@@ -44,58 +50,62 @@ class Lifecycle:
 
     @translated
     def validate(self) -> None:
-        """Check the graph, and infer the dims, strides and types that were left unset."""
+        """Check the graph, and infer the dims, strides and types that were left unset.
+
+        While a tensor has no type, the checks wait for the next step.
+        """
         self._refuse_vectors()
-        self._program.validate()
+        with suppress(UnsetTypeError):
+            self._program.validate()
 
     @translated
     def build_operation_graph(self) -> None:
         """Validate, give uids to the tensors that have none, and fix the graph. Drops any plans."""
         self._lower()
-        self._pinned = None
 
     @translated
     def create_execution_plans(self, heuristics: Sequence[heur_mode] | None = None) -> None:
         """List the plans on offer, best first. Every heuristic mode gives the same list."""
         members(heur_mode, heuristics or ())
-        self._program.create_plans()
-        self._pinned = None
+        with self._lowered() as program:
+            program.create_plans()
 
     @translated
     def check_support(self) -> None:
         """Raise `cudnnGraphNotSupportedError` if the filters bar every plan."""
-        self._program.check_support()
+        with self._listed() as program:
+            program.check_support()
 
     @translated
     def build_plans(self, policy: build_plan_policy = build_plan_policy.HEURISTICS_CHOICE) -> None:
         """Compile the best plan that the filters allow, or ALL of them. `execute` runs the best one."""
         members(build_plan_policy, [policy])
-        with self._program.transaction():
-            if self._pinned is None or policy is build_plan_policy.ALL:
-                self._program.build_plans(build_all=policy is build_plan_policy.ALL)
-            if self._pinned is not None:
-                self._program.build_plan_at(self._pinned)
+        with self._listed():
+            self._build(build_all=policy is build_plan_policy.ALL)
 
     @translated
     def build(self, heuristics: Sequence[heur_mode] | None = None) -> None:
-        """All the steps from `validate` to `build_plans`."""
+        """All the steps from `validate` to `build_plans`. Plans that were listed or selected for this graph stay."""
         members(heur_mode, heuristics or ())
         with self._program.transaction():
-            self._lower()
-            self._program.create_plans()
-            self._program.build_plans()
-        self._pinned = None
+            self._refuse_vectors()
+            handle = self._planning_handle()
+            self._program.lower_again(handle, self._planned_device(handle), also=self._declared)
+            with self._listed():
+                self._build()
 
     @translated
-    def build_plan_at_index(self, index: int) -> None:
+    def build_plan_at_index(self, index: int) -> Self:
         """Compile one plan of the list, and make it the one that `execute` runs."""
-        self._program.build_plan_at(as_int(index))
+        with self._listed() as program:
+            program.build_plan_at(as_int(index))
+        return self
 
     @translated
     def select_plan(self, index: int) -> Self:
         """Make `build_plans` build this plan or fail."""
-        entry = self._program.entry(as_int(index))
-        self._pinned, self._program.active = as_int(index), entry.built
+        self._pinned = self._program.entry(as_int(index))
+        self._program.active = self._pinned.built
         return self
 
     def get_execution_plan_count(self) -> int:
@@ -148,11 +158,13 @@ class Lifecycle:
     @translated
     def get_engine_count(self) -> int:
         """How many engines can run the graph. Their ids count from 0, best first."""
-        return len(self._program.ranked_engines())
+        with self._lowered() as program:
+            return len(program.ranked_engines())
 
     @translated
     def get_knobs_for_engine(self, engine_id: int) -> list[knob_names.knob]:
-        return knob_names.knobs_of(self._program.ranked_engine(as_int(engine_id)), self._program)
+        with self._lowered() as program:
+            return knob_names.knobs_of(program.ranked_engine(as_int(engine_id)), program)
 
     @translated
     def get_engine_and_knobs_at_index(self, index: int) -> PlanConfig:
@@ -162,18 +174,22 @@ class Lifecycle:
         return PlanConfig(self._program.ranked_engines().index(entry.engine), settings)
 
     @translated
-    def create_execution_plan(self, engine_id: int, knobs: Mapping[knob_type, int] | None = None) -> None:
+    def create_execution_plan(self, engine_id: int, knobs: Mapping[knob_type, int] | None = None) -> Self:
         """Append a plan of one's own choosing to the list."""
-        engine = self._program.ranked_engine(as_int(engine_id))
-        self._program.plans.append(knob_names.plan_with(engine, self._program, knobs or {}))
+        with self._lowered() as program:
+            engine = program.ranked_engine(as_int(engine_id))
+            program.plans.append(knob_names.plan_with(engine, program, knobs or {}))
+        return self
 
     @property
     def plans(self) -> list[PlanConfig]:
         return [self.get_engine_and_knobs_at_index(place) for place in range(self.get_execution_plan_count())]
 
+    @translated
     def backend_plan_entries(self) -> list[PlanConfig]:
-        """The same as `plans`: there are no Python engines beside the backend's."""
-        return self.plans
+        """`plans`, listed now if they have not been: there are no Python engines beside the backend's."""
+        with self._listed():
+            return self.plans
 
     @property
     def selected_engine(self) -> None:
@@ -227,12 +243,12 @@ class Lifecycle:
 
         A buffer is a torch, CuPy, NumPy or DLPack array, or an address, and is read through the declared dims and
         strides. The overrides give tensors other dims and strides for this call. `tensor_dict` is 1.35's name for the
-        first argument.
+        first argument. A graph that has not been built is built now.
         """
         if context is not None:
             raise ValueError("`context` must be None: no plan has one")
         try:
-            executable = self._program.executable()
+            executable = self._program.active or self._built_for(handle)
             if override_uids is not None or override_shapes is not None or override_strides is not None:
                 executable = executable.with_shapes(override_uids, override_shapes, override_strides)
             pack = tensor_dict if tensor_to_device_buffer is None else tensor_to_device_buffer
@@ -302,14 +318,44 @@ class Lifecycle:
         core = self._planning_handle() if handle is None else core_handle(handle)
         program, filters = self._program, self._program.filter
         program.deserialize(data, core, self._planned_device(core), stored_plan_only=enforce_precompiled)
-        program.filter, self._declared, self._pinned = filters, [], None
+        program.filter = filters
+        self._declared = []
+        self._bound = {}
         for each in program.model.find_tensors():
             each.__class__ = tensor
 
-    def _lower(self) -> None:
+    def _lower(self, handle: Handle | None = None) -> None:
         self._refuse_vectors()
-        handle = self._planning_handle()
+        handle = handle or self._planning_handle()
         self._program.lower(handle, self._planned_device(handle), also=self._declared)
+
+    @contextmanager
+    def _lowered(self, handle: Handle | None = None) -> Iterator[Program]:
+        with self._program.transaction():
+            if not self._program.is_lowered:
+                self._lower(handle)
+            yield self._program
+
+    @contextmanager
+    def _listed(self, handle: Handle | None = None) -> Iterator[Program]:
+        with self._lowered(handle) as program:
+            if not program.plans:
+                program.create_plans()
+            yield program
+
+    def _build(self, build_all: bool = False) -> None:
+        program = self._program
+        pinned = [index for index, entry in enumerate(program.plans) if entry is self._pinned]
+        if build_all or not pinned:
+            program.build_plans(build_all)
+        if pinned:
+            program.build_plan_at(pinned[0])
+
+    def _built_for(self, handle: int | None) -> Executable:
+        """For the device of an `execute` call's handle, unless the graph is already fixed for one."""
+        with self._listed(None if handle is None or self._described else core_handle(handle)) as program:
+            self._build()
+        return program.executable()
 
     def _planning_handle(self) -> Handle:
         return Handle(self._described) if self._described or self._handle is None else self._handle
@@ -324,7 +370,8 @@ class Lifecycle:
 
     @translated
     def _record(self, handle: int, pack: Pack, workspace: Any, gpu_graph: int, replace: bool) -> None:
-        executable, buffers = self._program.executable(), self._by_uid(pack, None)
+        executable = self._program.active or self._built_for(handle)
+        buffers = self._by_uid(pack, None)
         device = self._place(executable, handle)[0]
         record_gpu_graph(
             device, int(gpu_graph), lambda stream: executable.run(buffers, workspace, device, stream), replace
@@ -345,6 +392,12 @@ class Lifecycle:
         return device, 0
 
     def _by_uid(self, pack: Any, uids: Sequence[int] | None) -> dict[Any, Any]:
+        if not self._bound:
+            return self._keyed(pack, uids)
+        given = {} if pack is None else self._keyed(pack, uids)
+        return {each.uid: array for each, array in self._bound.items()} | given
+
+    def _keyed(self, pack: Any, uids: Sequence[int] | None) -> dict[Any, Any]:
         if uids is not None:
             if isinstance(pack, Mapping) or not len(pack) == len(uids) == len(set(uids)):
                 raise ValueError(f"tensor_uids needs a list of {len(uids)} buffers, and no uid twice: got {list(uids)}")

@@ -51,11 +51,13 @@ class pygraph(Ops, Lifecycle):
         is_cuda_graph_replay_expected: bool = False,
     ) -> None:
         types = core_type(io_data_type), core_type(intermediate_data_type), core_type(compute_data_type)
-        self._program = Program(GraphModel(name, *types, override_shapes=bool(is_override_shape_enabled)), FIRST_UID)
+        model = GraphModel(name, *types, override_shapes=bool(is_override_shape_enabled), infers_types=True)
+        self._program = Program(model, FIRST_UID)
         if not (kernel_cache is None or isinstance(kernel_cache, KernelCache)):
             raise TypeError(f"kernel_cache must come from create_kernel_cache, not be {kernel_cache!r}")
         self._program.kernel_cache = kernel_cache
         self._declared = []
+        self._bound = {}
         self._handle = None if handle is None else core_handle(handle)
         self._sm_count = None if sm_count is None else as_int(sm_count)
         if self._sm_count is not None and self._sm_count < 0:
@@ -99,8 +101,7 @@ class pygraph(Ops, Lifecycle):
             made.set_uid(uid)
         if ragged_offset_multiplier != 1 or alignment_value != 1:
             made.set_ragged_offset_multiplier(ragged_offset_multiplier).set_alignment_value(alignment_value)
-        self._declared.append(made)
-        return made
+        return self._declare(made)
 
     def tensor_like(
         self, input: Any = None, name: str = "", is_virtual: bool | None = None, *, template: Any = None
@@ -111,7 +112,8 @@ class pygraph(Ops, Lifecycle):
         """
         source = template if input is None else input
         if isinstance(source, TensorAttributes):
-            self._declared.append(made := Tensor().assign(source).clear_uid().set_name(name))
+            made = self._declare(Tensor().assign(source).clear_uid().set_name(name))
+            made.set_dim(source.get_dim()).set_stride(source.get_stride())
         else:
             dims, strides, dtype, on_host = layout_of(source)
             made = self.tensor(dims, strides, dtype, is_pass_by_value=on_host and not is_virtual, name=name)
@@ -123,8 +125,7 @@ class pygraph(Ops, Lifecycle):
 
         A float is FLOAT, an int INT32 where it fits, and a NumPy number keeps its type.
         """
-        self._declared.append(Tensor(value, ScalarType[scalar_type.name]).set_name(name))
-        return self._declared[-1]
+        return self._declare(Tensor(value, ScalarType[scalar_type.name]).set_name(name))
 
     @property
     def context(self) -> GraphContext:
@@ -202,6 +203,10 @@ class pygraph(Ops, Lifecycle):
         executable = self._program.executable(None if index is None else as_int(index))
         name = next(entry.name for entry in self._program.plans if entry.built is executable)
         return (explaining.as_svg if format == "svg" else explaining.as_text)(executable, name)
+
+    def _declare(self, made: Tensor) -> Tensor:
+        self._declared.append(made)
+        return made
 
     def _written(self) -> set[TensorAttributes]:
         return {each for node in self._program.model.nodes for each in node.outputs.values()}

@@ -1,14 +1,16 @@
 """The graph tensor of the Python API."""
 
+import weakref
 from collections.abc import Iterable
 from functools import cache
 from operator import index
 from typing import Any, Self
 
-from hipdnn_core import DataType, TensorAttributes
-from hipdnn_core.internal import data_type_of
+from hipdnn_core import DataType, ScalarType, TensorAttributes
+from hipdnn_core.internal import GraphModel, check_tensor, data_type_of, preview
 
 from . import enums
+from .errors import translated
 
 TypeLike = Any
 """A `cudnn.data_type`, a torch dtype or a NumPy dtype."""
@@ -33,7 +35,73 @@ class tensor(TensorAttributes):
     """A tensor of a graph. Setters chain, and may follow the op that uses the tensor."""
 
     alignment_value: int = 1
+    _model: "weakref.ref[GraphModel] | None" = None
+    """Of an op's result: the graph from which its dims follow."""
     _vectors: tuple[int, int] = 1, -1
+
+    def __init__(
+        self,
+        value: Any = None,
+        scalar_type: ScalarType = ScalarType.COMPILE_TIME_CONST,
+        *,
+        name: str = "",
+        data_type: TypeLike = None,
+        dim: Iterable[int] | None = None,
+        stride: Iterable[int] | None = None,
+        is_virtual: bool | None = None,
+        is_pass_by_value: bool | None = None,
+        pass_by_value: Any = None,
+        uid: int | None = None,
+        reordering_type: enums.tensor_reordering | None = None,
+        ragged_offset: TensorAttributes | None = None,
+        ragged_offset_multiplier: int | None = None,
+        alignment_value: int | None = None,
+    ) -> None:
+        """A scalar of a value or, as in 1.35, a tensor from its fields, of which the name may come first."""
+        if isinstance(value, str):
+            name, value = value, None
+        super().__init__(pass_by_value if value is None else value, scalar_type)
+        for setter, field in (
+            (self.set_name, name or None),
+            (self.set_data_type, data_type),
+            (self.set_dim, dim),
+            (self.set_stride, stride),
+            (self.set_is_virtual, is_virtual),
+            (self.set_is_pass_by_value, is_pass_by_value),
+            (self.set_uid, uid),
+            (self.set_reordering_type, reordering_type),
+            (self.set_ragged_offset, ragged_offset),
+            (self.set_ragged_offset_multiplier, ragged_offset_multiplier),
+            (self.set_alignment_value, alignment_value),
+        ):
+            if field is not None:
+                setter(field)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy belongs to no graph."""
+        return {key: value for key, value in vars(self).items() if key != "_model"}
+
+    def validate(self) -> None:
+        """Raise a ValueError unless the dims, the strides and the flags are set and agree. The type may be unset."""
+        complete = self._so_far()
+        complete.dtype = complete.dtype or DataType.FLOAT
+        translated(check_tensor)(complete)
+
+    def get_dim(self) -> list[int]:
+        """For an op's result that has none yet, those that its inputs give so far."""
+        return list(self.dims or self._so_far().dims)
+
+    def get_stride(self) -> list[int]:
+        return list(self.strides or self._so_far().strides)
+
+    def _so_far(self) -> TensorAttributes:
+        model = self._model() if self._model else None
+        return preview(model, self) if model else TensorAttributes().assign(self)
+
+    @property
+    def pass_by_value(self) -> Any:
+        """A scalar's value, or None."""
+        return None if self.value is None else self.value.item()
 
     def get_data_type(self) -> enums.data_type:
         return enums.data_type.BYTE_BOOLEAN if self.keeps_bytes else face_type(self.dtype)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from hipdnn_core import BehaviorNote
+import hipdnn_core
+from hipdnn_core import BehaviorNote, Error, Out
+from hipdnn_core.internal import returns_error
 
 from .._python.enums import knob_type as KnobType_t
 
@@ -32,6 +34,45 @@ class Knob:
     min_value: int
     stride: int
 
+    maxValue = property(lambda self: self.max_value)
+    minValue = property(lambda self: self.min_value)
+
 
 class KernelCache:
-    """Holds nothing: all graphs of a process share their kernels, with or without one."""
+    """Collects the kernels of the graphs that are given it, to be stored as text. Graphs share kernels without one."""
+
+    def __init__(self) -> None:
+        self._core = hipdnn_core.KernelCache()
+
+    def describe(self) -> str:
+        return f"a kernel cache of {self._core.size()} kernel(s)"
+
+    def is_finalized(self) -> bool:
+        """Whether a graph was built with it, or it was filled by `from_json`."""
+        return self._core._is_in_use
+
+    def status(self) -> Error:
+        return Error()
+
+    def build(self, op_graph: object = None) -> Error:
+        """Marks it as in use. A graph's own build does that too."""
+        self._core._add({})
+        return Error()
+
+    @returns_error
+    def to_json(self, text: Out) -> None:
+        text.value = self._core.serialize()
+
+    @returns_error
+    def from_json(self, text: str | bytes) -> None:
+        """Fill a new cache. The text holds GPU code: load only what you would run."""
+        self._core.deserialize(text)
+
+    @returns_error
+    def size(self, count: Out) -> None:
+        count.value = self._core.size()
+
+    @returns_error
+    def revision(self, number: Out) -> None:
+        """A number that grows whenever there is something new to store."""
+        number.value = self._core.revision()

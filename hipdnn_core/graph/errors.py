@@ -35,6 +35,10 @@ class GraphError(Exception):
         return self.message
 
 
+class UnsetTypeError(GraphError):
+    """A tensor has no data type, and the graph has no default for it."""
+
+
 def invalid(message: str) -> GraphError:
     """The request has no meaning."""
     return GraphError(ErrorCode.INVALID_VALUE, message)

@@ -26,6 +26,8 @@ class GraphModel:
     preferred_engine_id: int | None = None
     override_shapes: bool = False
     nodes: list[Node] = field(default_factory=list)
+    infers_types: bool = False
+    """Whether a compute type or an output's type that has no default follows from the tensors, or is an error."""
 
     def add(
         self,
@@ -126,7 +128,7 @@ class GraphModel:
             for node in self.nodes
         ]
         settings = self.io_type, self.intermediate_type, self.compute_type, self.preferred_engine_id
-        return OpGraph(self.name, *settings, self.override_shapes, nodes), twins
+        return OpGraph(self.name, *settings, self.override_shapes, nodes, self.infers_types), twins
 
 
 class OpGraph(GraphModel):

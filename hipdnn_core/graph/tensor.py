@@ -175,6 +175,9 @@ class TensorAttributes:
     def get_ragged_offset_multiplier(self) -> int:
         return self.ragged_offset_multiplier
 
+    def has_ragged_offset_multiplier(self) -> bool:
+        return self.ragged_offset_multiplier != 1
+
     def set_ragged_offset_multiplier(self, multiplier: int) -> Self:
         self.ragged_offset_multiplier = index(multiplier)
         return self

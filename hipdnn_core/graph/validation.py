@@ -2,10 +2,12 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from .errors import invalid, not_set, unsupported
+from .errors import ErrorCode, GraphError, UnsetTypeError, invalid, not_set, unsupported
 from .layout import reach, repeats_elements
 from .masks import mark_packed_masks
 from .model import GraphModel, OpGraph
@@ -36,6 +38,22 @@ def validate(model: GraphModel, first_uid: int | None = None, also: Iterable[Ten
     return graph
 
 
+def preview(model: GraphModel, tensor: TensorAttributes) -> TensorAttributes:
+    """A copy of a node's output with the dims and strides that it has so far, if they can be inferred yet."""
+    needed, nodes = {tensor}, []
+    for node in reversed(model.nodes):
+        if not needed.isdisjoint(node.outputs.values()):
+            nodes.append(node)
+            needed.update(node.inputs.values())
+    if not nodes or (nodes[0].op.shaped_by_caller and not tensor.dims):
+        return TensorAttributes().assign(tensor)
+    with suppress(GraphError):  # the declaration is not finished, so it need not be valid
+        graph, twins = replace(model, nodes=nodes[::-1], io_type=model.io_type or DataType.FLOAT).copy()
+        tensor = twins[tensor]
+        _complete(graph)
+    return TensorAttributes().assign(tensor)
+
+
 def revise(graph: OpGraph, changes: Mapping[int, Mapping[str, Any]]) -> OpGraph:
     """The graph with some tensors' fields changed, by uid. New dims carry through to the virtual tensors."""
     revised, twins = graph.copy()
@@ -62,7 +80,9 @@ def check_uids(tensors: Iterable[TensorAttributes]) -> set[int]:
 def check_tensor(tensor: TensorAttributes) -> None:
     """The rules for a tensor whose description is complete."""
     if tensor.dtype == DataType.NOT_SET:
-        raise not_set(f"{tensor} has no data type, and the graph has no default for it")
+        raise UnsetTypeError(
+            ErrorCode.ATTRIBUTE_NOT_SET, f"{tensor} has no data type, and the graph has no default for it"
+        )
     if tensor.is_virtual and tensor.get_is_pass_by_value():
         raise invalid(f"{tensor} cannot be both virtual and passed by value")
     if len(tensor.dims) != len(tensor.strides):
@@ -116,12 +136,16 @@ def _complete_node(graph: OpGraph, node: Node) -> None:
         if attr.required and key not in node.options:
             raise not_set(f"{node}: {key} is not set")
     node.compute_type = node.compute_type or graph.compute_type
+    if not node.compute_type and graph.infers_types:
+        node.compute_type = _inferred_compute_type(graph, node)
     if not node.compute_type and node.op.needs_compute_type:
         raise not_set(f"{node} has no compute data type, and neither has the graph")
     node.compute_type = node.compute_type or DataType.FLOAT
     for tensor in node.outputs.values():
         tensor.dtype = tensor.dtype or (graph.intermediate_type if tensor.is_virtual else graph.io_type)
     node.op.infer(node)
+    if graph.infers_types:
+        _type_like_first_input(node)
     for tensor in node.outputs.values():
         if tensor.is_virtual and not tensor.dtype:
             tensor.dtype = node.compute_type if node.compute_type in NUMPY_TYPES else DataType.FLOAT
@@ -131,6 +155,25 @@ def _complete_node(graph: OpGraph, node: Node) -> None:
         check_tensor(tensor)
         if not (tensor.is_virtual or tensor.ragged_offset) and repeats_elements(tensor.dims, tensor.strides):
             raise invalid(f"{node}: its output {tensor} has strides {list(tensor.strides)}, so elements overlap")
+
+
+def _inferred_compute_type(graph: OpGraph, node: Node) -> DataType:
+    """The graph's io type or else the node's own tensors' types, widened to at least 32 bits."""
+    tensors = (*node.inputs.values(), *node.outputs.values())
+    types = {graph.io_type} if graph.io_type else {tensor.dtype for tensor in tensors}
+    if DataType.DOUBLE in types:
+        return DataType.DOUBLE
+    if all(dtype and dtype.is_integer for dtype in types):
+        return DataType.INT64 if DataType.INT64 in types else DataType.INT32
+    return DataType.FLOAT
+
+
+def _type_like_first_input(node: Node) -> None:
+    """For real results that have no type. Optional ones, such as statistics, hold another kind of data."""
+    first = next(iter(node.inputs.values()), None)
+    for port, tensor in node.outputs.items():
+        if first and not (tensor.dtype or tensor.is_virtual or first.is_virtual or node.op.outputs[port].optional):
+            tensor.dtype = first.dtype
 
 
 def _in_dependency_order(nodes: Sequence[Node]) -> list[Node]:

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 from ..graph.errors import not_set
-from ..graph.layout import Shape, broadcasts_to, packed_strides, stride_order
+from ..graph.layout import Shape, broadcasts_to, is_packed, packed_strides, stride_order
 from ..graph.model import OpGraph
 from ..graph.node import Api, Attr, Node
 from ..graph.tensor import TensorAttributes
@@ -256,7 +256,11 @@ def sdpa_backward(node: Node) -> None:
         if gradient in node:
             if port not in node:
                 raise not_set(f"{node}: {gradient} is asked for, but {port} is not set")
-            node.produce(gradient, node[port].dims)
+            dims = node[gradient].dims or node[port].dims
+            whole = size.scores if port == "attn_mask" else (*rows[:2], 1, 1)
+            if not broadcasts_to(dims, whole):
+                raise node.invalid(f"{gradient} is {node[gradient]}; each dim must be 1 or that of {list(whole)}")
+            node.produce(gradient, dims)
 
 
 def _swapped(values: Shape) -> Shape:
@@ -387,6 +391,8 @@ def _check_scales(node: Node) -> None:
             raise node.unsupported(f"{tensor} is ragged or paged, and block scales have no such layout")
         if scales.dtype != DataType.FP8_E8M0:
             raise node.invalid(f"descale_{port} is {scales} of type {scales.dtype.name}, but descale_q is FP8_E8M0")
+        if scales.reordering and blocks == _ALONG_SEQUENCE and not is_packed(scales.dims[-2:], scales.strides[-2:]):
+            scales.strides = packed_strides(scales.dims)  # cuDNN does not read these strides, so callers give any
         check_scales(node, scales, tensor, blocks)
         outer = zip(scales.dims[:2], scales.strides, packed_strides(scales.dims))
         if joins_heads(node, port) and any(size > 1 and stride != packed for size, stride, packed in outer):

@@ -23,6 +23,8 @@ class NormFwdPhase(IntEnum):
 
 _PHASE = Attr(NormFwdPhase, required=True)
 _DIM_COUNT = Attr(int, 0)
+_ADAPTIVE = Attr(bool, False)
+"""Whether scale and bias vary by sample."""
 _RUNNING_IN = "prev_running_mean? prev_running_variance? momentum?"
 _RUNNING_OUT = "next_running_mean? next_running_variance?"
 
@@ -46,8 +48,11 @@ def stats_dims(node: Node) -> Shape:
         return _channel_dims(node)
     if count := node.options.get("normalized_dim_count"):
         return x[:-count] + (1,) * count
+    is_adaptive = node.options.get("adaptive")
+    if is_adaptive and len(x) == 3:  # each token has its statistics, whether the batch or the sequence comes first
+        return (*x[:2], 1)
     kept = tuple(size if scale == 1 else 1 for size, scale in zip(x, aligned(node["scale"].dims, len(x))))
-    return (x[0], *kept[1:]) if family == "adalayernorm" else kept
+    return (x[0], *kept[1:]) if is_adaptive or family == "adalayernorm" else kept
 
 
 def _channel_dims(node: Node) -> Shape:
@@ -55,6 +60,11 @@ def _channel_dims(node: Node) -> Shape:
     if len(x.dims) < 2:
         raise node.invalid(f"{x} must have at least 2 dims: the batch and the channels")
     return (1, x.dims[1]) + (1,) * (len(x.dims) - 2)
+
+
+def _instance_affine_dims(node: Node) -> Shape:
+    channels = _channel_dims(node)
+    return (node["x"].dims[0], *channels[1:]) if node.attr("adaptive") else channels
 
 
 def _check_dims(node: Node, ports: str, dims: Shape) -> None:
@@ -158,13 +168,16 @@ _FORWARD_API = Api(takes="x scale bias", default_outputs=_stats_in_training)
     "y inv_rms?",
     api=Api(takes="x scale", default_outputs=_stats_in_training, hipdnn_names="RMSNormAttributes"),
     forward_phase=_PHASE,
+    adaptive=_ADAPTIVE,
 )
 def rmsnorm(node: Node) -> None:
     """Over the axes on which scale is not 1."""
     _forward_by_scale(node)
 
 
-@declare("dy x scale inv_rms", "dx dscale dbias?", api=Api(hipdnn_names="RMSNormBackwardAttributes"))
+@declare(
+    "dy x scale inv_rms", "dx dscale dbias?", api=Api(hipdnn_names="RMSNormBackwardAttributes"), adaptive=_ADAPTIVE
+)
 def rmsnorm_backward(node: Node) -> None:
     _check_affine(node)
     _backward(node)
@@ -193,6 +206,7 @@ def layernorm_backward(node: Node) -> None:
     "y mean? inv_variance?",
     api=replace(_FORWARD_API, hipdnn_names="AdaLayernormAttributes", cudnn_names="AdaLayernorm_attributes"),
     forward_phase=_PHASE,
+    adaptive=_ADAPTIVE,
 )
 def adalayernorm(node: Node) -> None:
     """A layer norm in which each batch entry may have a scale and a bias of its own."""
@@ -203,22 +217,23 @@ def adalayernorm(node: Node) -> None:
     "dy x scale mean? inv_variance? epsilon?",
     "dx dscale dbias",
     api=Api(hipdnn_names="AdaLayernormBackwardAttributes", cudnn_names="AdaLayernorm_backward_attributes"),
+    adaptive=_ADAPTIVE,
 )
 def adalayernorm_backward(node: Node) -> None:
     _check_affine(node)
     _backward(node, tuple(range(len(node["x"].dims))))
 
 
-@declare("x scale bias? epsilon", "y mean? inv_variance?", api=_FORWARD_API, forward_phase=_PHASE)
+@declare("x scale bias? epsilon", "y mean? inv_variance?", api=_FORWARD_API, forward_phase=_PHASE, adaptive=_ADAPTIVE)
 def instancenorm(node: Node) -> None:
     """Over all axes but the batch and the channels."""
-    _check_dims(node, "scale bias", _channel_dims(node))
+    _check_dims(node, "scale bias", _instance_affine_dims(node))
     _forward(node)
 
 
-@declare("dy x scale mean? inv_variance?", "dx dscale dbias")
+@declare("dy x scale mean? inv_variance?", "dx dscale dbias", adaptive=_ADAPTIVE)
 def instancenorm_backward(node: Node) -> None:
-    _check_dims(node, "scale", _channel_dims(node))
+    _check_dims(node, "scale", _instance_affine_dims(node))
     _backward(node)
 
 

@@ -130,10 +130,6 @@ def block_scale_quantize(node: Node) -> None:
         raise node.invalid(f"block_size must be positive, not {node.attr('block_size')}")
     if not -len(x.dims) <= (node.attr("axis") or 0) < len(x.dims):
         raise node.invalid(f"{x} has no axis {node.attr('axis')}")
-    if y.dtype not in NUMPY_TYPES or y.dtype.bits > 16 or y.dtype in _UNSIGNED:
-        raise node.invalid(f"y is {y} of type {y.dtype.name}; give it a signed type of at most 16 bits")
-    if scale.dtype.is_integer or scale.dtype in (DataType.FP4_E2M1, DataType.DOUBLE):
-        raise node.invalid(f"scale is {scale} of type {scale.dtype.name}; it must be a float of 8 to 32 bits")
     blocks, order = block_sizes(node), stride_order(x.dims, x.strides)
     if node.attr("transpose"):
         cut = order.index(quantized_axis(node)) + 1
@@ -146,4 +142,8 @@ def block_scale_quantize(node: Node) -> None:
         _check_tileable(node, scale, blocks)
         dims, order = padded_to_tiles(dims, blocks), _rows_then_columns(blocks)
     node.produce("scale", dims, packed_strides(dims, order))
+    if y.dtype not in NUMPY_TYPES or y.dtype.bits > 16 or y.dtype in _UNSIGNED:
+        raise node.invalid(f"y is {y} of type {y.dtype.name}; give it a signed type of at most 16 bits")
+    if scale.dtype.is_integer or scale.dtype in (DataType.FP4_E2M1, DataType.DOUBLE):
+        raise node.invalid(f"scale is {scale} of type {scale.dtype.name}; it must be a float of 8 to 32 bits")
     check_scales(node, scale, x, blocks)

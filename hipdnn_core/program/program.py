@@ -85,6 +85,13 @@ class Program:
         log.info("lowered the graph %r with %d node(s) for %s", self.graph.name, len(self.graph.nodes), self.device)
         log_graph(self.graph)
 
+    def lower_again(self, handle: Handle, device: Device, also: Iterable[TensorAttributes] = ()) -> None:
+        """`lower`, but the plans stay if the graph, the device and the engines are the same as before."""
+        before, plans = self._lowered, self.plans
+        self.lower(handle, device, also)
+        if before and plans and (before[0].key(), *before[1:]) == (self.graph.key(), device, handle.engines):
+            self.plans = plans
+
     def reopen(self) -> None:
         """Drop the lowered graph and its plans, after a change to the model."""
         self._lowered = None

@@ -1,14 +1,15 @@
 """What the attention methods share: NVIDIA's several spellings of each option, turned into the core's arguments."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hipdnn_core import DataType, TensorAttributes
+from hipdnn_core import OPS, DataType, TensorAttributes, packed_strides
 from hipdnn_core.internal import traced_score_mods
 
 from .. import enums
-from ..tensors import TypeLike, tensor
-from .base import OpFamily
+from ..tensors import TypeLike, core_type, tensor
+from .base import OpFamily, OutDims
 
 Arguments = dict[str, Any]
 Scale = float | tensor | None
@@ -27,7 +28,14 @@ def wants_stats(generate_stats: bool | None, is_inference: bool | None = None) -
     return not is_inference if generate_stats is None else bool(generate_stats)
 
 
-def scaling(attn_scale: Scale) -> Arguments:
+def scaling(attn_scale: Scale, prefolded: bool = False, softmax_precision: TypeLike = None) -> Arguments:
+    """`softmax_precision` is the least that the caller accepts; our softmax is always float32."""
+    if core_type(softmax_precision) not in (DataType.NOT_SET, DataType.FLOAT, DataType.HALF):
+        raise ValueError(f"softmax_precision must be FLOAT or HALF, not {softmax_precision}")
+    if prefolded and attn_scale is not None:
+        raise ValueError("attn_scale_prefolded says that Q already holds the scale, so attn_scale must not be set")
+    if prefolded:  # Q was multiplied by attn_scale * log2(e)
+        return {"attn_scale_value": math.log(2)}
     return {"scale" if isinstance(attn_scale, TensorAttributes) else "attn_scale_value": attn_scale}
 
 
@@ -72,12 +80,19 @@ class AttentionNodes(OpFamily):
         given: Mapping[str, tensor | None],
         score_mod: ScoreMod | None = None,
         score_mod_bprop: ScoreMod | None = None,
+        out_dims: OutDims = None,
         **arguments: Any,
     ) -> dict[str, Any]:
         """Add a node with the float outputs `made` and the caller's outputs `given`, after its callbacks' nodes."""
         wanted = {**dict.fromkeys(made), **{port: output for port, output in given.items() if output is not None}}
+        arrays: dict[tensor, Any] = {}
+        arguments |= {port: self._as_tensor(arguments[port], arrays) for port in arguments.keys() & OPS[op].inputs}
         with traced_score_mods(self._program.model, self, arguments, score_mod, score_mod_bprop, name, tensor) as ports:
-            outputs = self._add(op, name, compute_type, wanted, **arguments, **ports)
+            outputs = self._add(op, name, compute_type, wanted, out_dims, **arguments, **ports)
+        self._bound |= arrays
+        for port, result in outputs.items():
+            if result.dims and not (result.strides or given.get(port)):  # from out_dims, which 1.35 makes row-major
+                result.strides = packed_strides(result.dims)
         for port in made:
             outputs[port].dtype = DataType.FLOAT
         for port in outputs.keys() & _NAMES:

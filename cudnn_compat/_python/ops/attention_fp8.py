@@ -3,6 +3,8 @@
 from .. import enums
 from ..tensors import NOT_SET, TypeLike, tensor
 from .attention_arguments import AttentionNodes, Dropout, Scale, ScoreMod, band, dropping, scaling, wants_stats
+from .attention_extras import hiding_own_block
+from .base import OutDims
 
 
 class Fp8AttentionOps(AttentionNodes):
@@ -49,6 +51,10 @@ class Fp8AttentionOps(AttentionNodes):
         stats_use_log2: bool = False,
         max_total_seq_len_q: int | None = None,
         max_total_seq_len_kv: int | None = None,
+        *,
+        out_dims: OutDims = None,
+        softmax_precision: TypeLike = None,
+        attn_scale_prefolded: bool = False,
     ) -> list[tensor]:
         """`sdpa` on scaled fp8 tensors, as [O, stats, amax of the softmax, amax of O before scale_o]."""
         stats = wants_stats(generate_stats, is_inference)
@@ -57,7 +63,7 @@ class Fp8AttentionOps(AttentionNodes):
             "sdpa", name, compute_data_type,
             ["stats"] * stats + ["amax_s", "amax_o"],
             {"max": score_max, "sum_exp": score_sum_exp, "rng_dump": rng_dump},
-            fn,
+            fn, out_dims=out_dims,
             q=q, k=k, v=v,
             descale_q=descale_q, descale_k=descale_k, descale_v=descale_v,
             descale_s=descale_s, scale_s=scale_s, scale_o=scale_o,
@@ -69,7 +75,7 @@ class Fp8AttentionOps(AttentionNodes):
             page_table_k=paged_attention_k_table, page_table_v=paged_attention_v_table,
             max_seq_len_kv=paged_attention_max_seq_len_kv,
             mma_core_mode=enums.data_type.FP8_E4M3, implementation=implementation, unfuse_fma=unfuse_fma,
-            **scaling(attn_scale),
+            **scaling(attn_scale, attn_scale_prefolded, softmax_precision),
             **band(use_causal_mask, use_causal_mask_bottom_right, diagonal_alignment, *bounds),
             **dropping(dropout),
         )  # fmt: skip
@@ -102,20 +108,27 @@ class Fp8AttentionOps(AttentionNodes):
         cu_seq_len_kv: tensor | None = None,
         max_total_seq_len_q: int | None = None,
         max_total_seq_len_kv: int | None = None,
+        *,
+        out_dims: OutDims = None,
+        softmax_precision: TypeLike = None,
+        attn_scale_prefolded: bool = False,
+        causal_exclude_own_block: int | None = None,
     ) -> list[tensor]:
         """`sdpa` with E8M0 scales, along the head size for Q and K and along the keys for V, as [O, stats, amax]."""
         stats = wants_stats(generate_stats)
         bounds = diagonal_band_left_bound, diagonal_band_right_bound
+        mask = band(use_causal_mask, use_causal_mask_bottom_right, diagonal_alignment, *bounds)
         outputs = self._attention(
             "sdpa", name, compute_data_type, ["stats"] * stats + ["amax_o"], {},
+            hiding_own_block(causal_exclude_own_block, mask), out_dims=out_dims,
             q=q, k=k, v=v, descale_q=descale_q, descale_k=descale_k, descale_v=descale_v,
             generate_stats=stats, sink_token=sink_token,
             padding_mask=use_padding_mask, seq_len_q=seq_len_q, seq_len_kv=seq_len_kv,
             cu_seq_len_q=cu_seq_len_q, cu_seq_len_kv=cu_seq_len_kv,
             max_total_seq_len_q=max_total_seq_len_q, max_total_seq_len_kv=max_total_seq_len_kv,
             mma_core_mode=enums.data_type.FP8_E4M3, implementation=implementation, unfuse_fma=unfuse_fma,
-            **scaling(attn_scale),
-            **band(use_causal_mask, use_causal_mask_bottom_right, diagonal_alignment, *bounds),
+            **scaling(attn_scale, attn_scale_prefolded, softmax_precision),
+            **mask,
         )  # fmt: skip
         return [outputs[port] for port in ("o", "stats", "amax_o")]
 
@@ -156,11 +169,13 @@ class Fp8AttentionOps(AttentionNodes):
         dSink_token: tensor | None = None,
         max_total_seq_len_q: int | None = None,
         max_total_seq_len_kv: int | None = None,
+        *,
+        out_dims: OutDims = None,
     ) -> list[tensor]:
         """The gradients of `sdpa_fp8`, as [dQ, dK, dV, amax_dQ, amax_dK, amax_dV, amax_dP]."""
         maxima = ["amax_dq", "amax_dk", "amax_dv", "amax_dp"]
         outputs = self._attention(
-            "sdpa_backward", name, compute_data_type, maxima, {"dsink_token": dSink_token},
+            "sdpa_backward", name, compute_data_type, maxima, {"dsink_token": dSink_token}, out_dims=out_dims,
             q=q, k=k, v=v, o=o, do=dO, stats=stats,
             descale_q=descale_q, descale_k=descale_k, descale_v=descale_v, descale_o=descale_o,
             descale_do=descale_dO, descale_s=descale_s, descale_dp=descale_dP,
@@ -210,6 +225,8 @@ class Fp8AttentionOps(AttentionNodes):
         dSink_token: tensor | None = None,
         max_total_seq_len_q: int | None = None,
         max_total_seq_len_kv: int | None = None,
+        *,
+        out_dims: OutDims = None,
     ) -> list[tensor]:
         """The gradients of `sdpa_mxfp8`, as [dQ, dK, dV, amax_dQ, amax_dK, amax_dV].
 
@@ -217,7 +234,7 @@ class Fp8AttentionOps(AttentionNodes):
         """
         maxima = ["amax_dq", "amax_dk", "amax_dv"]
         outputs = self._attention(
-            "sdpa_backward", name, compute_data_type, maxima, {"dsink_token": dSink_token},
+            "sdpa_backward", name, compute_data_type, maxima, {"dsink_token": dSink_token}, out_dims=out_dims,
             q=q, q_t=q_T, k=k, k_t=k_T, v=v, o=o_f16, do_f16=dO_f16, do=dO, do_t=dO_T, stats=stats,
             descale_q=descale_q, descale_q_t=descale_q_T, descale_k=descale_k, descale_k_t=descale_k_T,
             descale_v=descale_v, descale_do=descale_dO, descale_do_t=descale_dO_T,

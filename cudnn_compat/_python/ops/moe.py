@@ -2,10 +2,11 @@
 
 from ..enums import data_type, moe_grouped_matmul_mode
 from ..tensors import TypeLike, tensor
-from .base import OpFamily, renamed
+from .base import OpFamily, OutDims, also_in_order, at, renamed
 
 
 class MoeOps(OpFamily):
+    @also_in_order("token weight first_token_offset token_index token_ks mode top_k", when=at(6, int))
     def moe_grouped_matmul(
         self,
         token: tensor,
@@ -18,6 +19,8 @@ class MoeOps(OpFamily):
         top_k: int = 0,
         name: str = "",
         top_k_scores: tensor | None = None,
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """Multiply each group of rows of `token` (1, M, K) by its expert's matrix of `weight` (E, K, N).
 
@@ -29,6 +32,7 @@ class MoeOps(OpFamily):
             "moe_grouped_matmul",
             name,
             compute_data_type,
+            out_dims=out_dims,
             token=token,
             weight=weight,
             first_token_offset=first_token_offset,
@@ -47,12 +51,15 @@ class MoeOps(OpFamily):
         first_token_offset: tensor,
         compute_data_type: TypeLike = data_type.FLOAT,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """The gradient (E, K, N) of the weights, from `doutput` (1, M, N) and `token` (1, M, K)."""
         outputs = self._add(
             "moe_grouped_matmul_bwd",
             name,
             compute_data_type,
+            out_dims=out_dims,
             doutput=doutput,
             token=token,
             first_token_offset=first_token_offset,

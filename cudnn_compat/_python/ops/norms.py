@@ -1,13 +1,17 @@
-"""The normalization methods of `pygraph`. A result that was not asked for is None in the returned list."""
+"""The normalization methods of `pygraph`. A result that was not asked for is None in the returned list.
+
+With `adaptive=True`, scale and bias vary by sample: (B, 1, D) or (1, B, D) for tokens, and (N, C, 1, ...) for images.
+"""
 
 from collections.abc import Collection, Sequence
+from enum import Enum
 from typing import Any
 
 from hipdnn_core import OPS
 
 from ..enums import norm_forward_phase as Phase
 from ..tensors import NOT_SET, TypeLike, tensor
-from .base import OpFamily, renamed
+from .base import OpFamily, OutDims, also_in_order, at, renamed
 
 Results = list[Any]
 """Tensors in the order of the op's outputs."""
@@ -23,9 +27,28 @@ _NVIDIA_NAMES = {
 """Callers look results up by name; these are the ones that are not named after their port."""
 
 
+def _starts_with_input(first: Any, *_: Any) -> bool:
+    return not isinstance(first, Enum)
+
+
 class NormOps(OpFamily):
-    def _norm(self, op: str, name: str, compute_type: TypeLike, wanted: Collection[str], **arguments: Any) -> Results:
+    def _norm(
+        self,
+        op: str,
+        name: str,
+        compute_type: TypeLike,
+        wanted: Collection[str],
+        adaptive: Any = False,
+        **arguments: Any,
+    ) -> Results:
         """Add a node. `wanted` names the optional outputs to make, if the op has them."""
+        if arguments.get("epsilon", True) is None:  # it has a default only because it follows optional tensors
+            raise TypeError(f"{op}() missing required argument: 'epsilon'")
+        if not isinstance(adaptive, bool):
+            raise TypeError(f"{op}(): adaptive must be a bool, not {adaptive!r}")
+        if adaptive:
+            op = f"ada{op}" if op.startswith("layernorm") else op
+            arguments["adaptive"] = True
         made = self._add(op, name, compute_type, wanted, **arguments)
         for port, result in made.items():
             if suffix := _NVIDIA_NAMES.get(port) or _NVIDIA_NAMES.get(f"{op}.{port}"):
@@ -33,11 +56,10 @@ class NormOps(OpFamily):
         return [made.get(port) for port in OPS[op].outputs]
 
     def _forward(self, op: str, name: str, compute_type: TypeLike, phase: Phase, **arguments: Any) -> Results:
-        if arguments["epsilon"] is None:  # it has a default only because it follows the optional bias
-            raise TypeError(f"{op}() missing required argument: 'epsilon'")
         wanted = _STATS if phase is Phase.TRAINING else ()
         return self._norm(op, name, compute_type, wanted, forward_phase=phase, **arguments)
 
+    @also_in_order("input scale bias epsilon norm_forward_phase adaptive", when=_starts_with_input)
     def rmsnorm(
         self,
         norm_forward_phase: Phase,
@@ -47,21 +69,37 @@ class NormOps(OpFamily):
         epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """RMS norm over the axes on which scale is not 1: [Y, 1 / RMS], the second in training only."""
         return self._forward(
-            "rmsnorm", name, compute_data_type, norm_forward_phase, x=input, scale=scale, bias=bias, epsilon=epsilon
+            "rmsnorm",
+            name,
+            compute_data_type,
+            norm_forward_phase,
+            adaptive=adaptive,
+            out_dims=out_dims,
+            x=input,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
         )
 
+    @also_in_order("grad input scale inv_variance has_dbias adaptive", when=at(5, bool))
     def rmsnorm_backward(
         self,
         grad: tensor,
         input: tensor,
         scale: tensor,
         inv_variance: tensor,
-        has_dbias: bool,
+        has_dbias: bool = True,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """The gradients of `rmsnorm`: [dX, dScale, dBias]."""
         return self._norm(
@@ -69,25 +107,40 @@ class NormOps(OpFamily):
             name,
             compute_data_type,
             ("dbias",) if has_dbias else (),
+            adaptive=adaptive,
+            out_dims=out_dims,
             dy=grad,
             x=input,
             scale=scale,
             inv_rms=inv_variance,
         )
 
+    @also_in_order("input scale bias epsilon norm_forward_phase", when=_starts_with_input)
     def layernorm(
         self,
         norm_forward_phase: Phase,
         input: tensor,
         scale: tensor,
-        bias: tensor | None,
-        epsilon: tensor,
+        bias: tensor | None = None,
+        epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """Layer norm over the axes on which scale is not 1: [Y, mean, 1 / deviation], the last two in training only."""
         return self._forward(
-            "layernorm", name, compute_data_type, norm_forward_phase, x=input, scale=scale, bias=bias, epsilon=epsilon
+            "layernorm",
+            name,
+            compute_data_type,
+            norm_forward_phase,
+            adaptive=adaptive,
+            out_dims=out_dims,
+            x=input,
+            scale=scale,
+            bias=bias,
+            epsilon=epsilon,
         )
 
     def layernorm_backward(
@@ -95,15 +148,30 @@ class NormOps(OpFamily):
         grad: tensor,
         input: tensor,
         scale: tensor,
-        mean: tensor | None,
-        inv_variance: tensor | None,
+        mean: tensor | None = None,
+        inv_variance: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """The gradients of `layernorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm("layernorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
+        return self._norm(
+            "layernorm_backward",
+            name,
+            compute_data_type,
+            (),
+            adaptive=adaptive,
+            out_dims=out_dims,
+            dy=grad,
+            x=input,
+            scale=scale,
+            **saved,
+        )
 
+    @also_in_order("input scale bias epsilon norm_forward_phase", when=_starts_with_input)
     def adalayernorm(
         self,
         norm_forward_phase: Phase,
@@ -113,6 +181,8 @@ class NormOps(OpFamily):
         epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> Results:
         """As `layernorm`, but scale and bias may differ along the batch axis, which is never normalized."""
         return self._forward(
@@ -120,6 +190,7 @@ class NormOps(OpFamily):
             name,
             compute_data_type,
             norm_forward_phase,
+            out_dims=out_dims,
             x=input,
             scale=scale,
             bias=bias,
@@ -131,24 +202,40 @@ class NormOps(OpFamily):
         grad: tensor,
         input: tensor,
         scale: tensor,
-        mean: tensor | None,
-        inv_variance: tensor | None,
+        mean: tensor | None = None,
+        inv_variance: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> Results:
         """The gradients of `adalayernorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm("adalayernorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
+        return self._norm(
+            "adalayernorm_backward",
+            name,
+            compute_data_type,
+            (),
+            out_dims=out_dims,
+            dy=grad,
+            x=input,
+            scale=scale,
+            **saved,
+        )
 
+    @also_in_order("input scale bias epsilon norm_forward_phase adaptive", when=_starts_with_input)
     def instancenorm(
         self,
         norm_forward_phase: Phase,
         input: tensor,
         scale: tensor,
-        bias: tensor | None,
-        epsilon: tensor,
+        bias: tensor | None = None,
+        epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """Normalize each channel of each batch entry: [Y, mean, 1 / deviation], the last two in training only."""
         return self._forward(
@@ -156,12 +243,15 @@ class NormOps(OpFamily):
             name,
             compute_data_type,
             norm_forward_phase,
+            adaptive=adaptive,
+            out_dims=out_dims,
             x=input,
             scale=scale,
             bias=bias,
             epsilon=epsilon,
         )
 
+    @also_in_order("grad input scale mean inv_variance adaptive", when=at(5, bool))
     def instancenorm_backward(
         self,
         grad: tensor,
@@ -171,23 +261,39 @@ class NormOps(OpFamily):
         inv_variance: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        adaptive: bool = False,
+        out_dims: OutDims = None,
     ) -> Results:
         """The gradients of `instancenorm`: [dX, dScale, dBias]."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._norm("instancenorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **saved)
+        return self._norm(
+            "instancenorm_backward",
+            name,
+            compute_data_type,
+            (),
+            adaptive=adaptive,
+            out_dims=out_dims,
+            dy=grad,
+            x=input,
+            scale=scale,
+            **saved,
+        )
 
     def batchnorm(
         self,
         input: tensor,
         scale: tensor,
         bias: tensor,
-        in_running_mean: tensor | None,
-        in_running_var: tensor | None,
-        epsilon: tensor,
-        momentum: tensor | None,
+        in_running_mean: tensor | None = None,
+        in_running_var: tensor | None = None,
+        epsilon: tensor | None = None,
+        momentum: tensor | None = None,
         peer_stats: Sequence[tensor] = (),
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> Results:
         """Batch norm in training: [Y, mean, 1 / deviation, next running mean, next running variance]."""
         running = in_running_mean is not None or in_running_var is not None
@@ -196,6 +302,7 @@ class NormOps(OpFamily):
             name,
             compute_data_type,
             _STATS + _RUNNING if running else _STATS,
+            out_dims=out_dims,
             x=input,
             scale=scale,
             bias=bias,
@@ -215,24 +322,38 @@ class NormOps(OpFamily):
         bias: tensor,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """(input - mean) * inv_variance * scale + bias, with one of each for a channel."""
         saved = {"mean": mean, "inv_variance": inv_variance}
-        return self._add("batchnorm_inference", name, compute_data_type, (), x=input, scale=scale, bias=bias, **saved)[
-            "y"
-        ]
+        return self._add(
+            "batchnorm_inference",
+            name,
+            compute_data_type,
+            (),
+            out_dims=out_dims,
+            x=input,
+            scale=scale,
+            bias=bias,
+            **saved,
+        )["y"]
 
     def batchnorm_backward(
         self,
         grad: tensor,
         input: tensor,
         scale: tensor,
-        mean: tensor | None,
-        inv_variance: tensor | None,
+        mean: tensor | None = None,
+        inv_variance: tensor | None = None,
         peer_stats: Sequence[tensor] = (),
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> Results:
         """The gradients of `batchnorm`: [dX, dScale, dBias]."""
         stats = {"mean": mean, "inv_variance": inv_variance, "peer_stats": peer_stats}
-        return self._norm("batchnorm_backward", name, compute_data_type, (), dy=grad, x=input, scale=scale, **stats)
+        return self._norm(
+            "batchnorm_backward", name, compute_data_type, (), out_dims=out_dims, dy=grad, x=input, scale=scale, **stats
+        )

@@ -5,7 +5,7 @@ from typing import Any
 from hipdnn_core import PointwiseMode as Mode
 
 from ..tensors import NOT_SET, TypeLike, tensor
-from .base import OpFamily
+from .base import OpFamily, also_in_order, at
 
 
 class PointwiseOps(OpFamily):
@@ -41,10 +41,12 @@ class PointwiseOps(OpFamily):
         """The smaller of the two."""
         return self._pointwise(Mode.MIN, compute_data_type, name, input0, input1)
 
+    @also_in_order("input axis name compute_data_type", when=at(2, str))
     def gen_index(self, input: tensor, axis: int, compute_data_type: TypeLike = NOT_SET, name: str = "") -> tensor:
         """Each element's index along an axis of the input."""
         return self._pointwise(Mode.GEN_INDEX, compute_data_type, name, input, axis=axis)
 
+    @also_in_order("input negative_slope lower_clip upper_clip name compute_data_type", when=at(4, str))
     def relu(
         self,
         input: tensor,
@@ -65,6 +67,7 @@ class PointwiseOps(OpFamily):
             relu_upper_clip=upper_clip,
         )
 
+    @also_in_order("input negative_slope name compute_data_type", when=at(2, str))
     def leaky_relu(
         self, input: tensor, negative_slope: float, compute_data_type: TypeLike = NOT_SET, name: str = ""
     ) -> tensor:
@@ -87,6 +90,7 @@ class PointwiseOps(OpFamily):
         """1 / (1 + exp(-input))."""
         return self._pointwise(Mode.SIGMOID_FWD, compute_data_type, name, input)
 
+    @also_in_order("input swish_beta name compute_data_type", when=at(2, str))
     def swish(
         self, input: tensor, swish_beta: float | None = None, compute_data_type: TypeLike = NOT_SET, name: str = ""
     ) -> tensor:
@@ -101,6 +105,7 @@ class PointwiseOps(OpFamily):
         """GELU with the CDF approximated by a tanh."""
         return self._pointwise(Mode.GELU_APPROX_TANH_FWD, compute_data_type, name, input)
 
+    @also_in_order("loss input negative_slope lower_clip upper_clip name compute_data_type", when=at(5, str))
     def relu_backward(
         self,
         loss: tensor,
@@ -123,6 +128,7 @@ class PointwiseOps(OpFamily):
             relu_upper_clip=upper_clip,
         )
 
+    @also_in_order("loss input negative_slope name compute_data_type", when=at(3, str))
     def leaky_relu_backward(
         self, loss: tensor, input: tensor, negative_slope: float, compute_data_type: TypeLike = NOT_SET, name: str = ""
     ) -> tensor:
@@ -161,6 +167,10 @@ class PointwiseOps(OpFamily):
         """The gradient of `softplus` at its input."""
         return self._pointwise(Mode.SOFTPLUS_BWD, compute_data_type, name, loss, input)
 
+    @also_in_order(
+        "loss input swish_beta name compute_data_type",
+        when=lambda *given: at(2, int, float)(*given) or at(3, str)(*given),
+    )
     def swish_backward(
         self,
         loss: tensor,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..tensors import NOT_SET, TypeLike, tensor
-from .base import OpFamily, renamed
+from .base import OpFamily, OutDims, renamed
 
 
 class QuantizationOps(OpFamily):
@@ -15,12 +15,15 @@ class QuantizationOps(OpFamily):
         is_negative_scale: bool = False,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """Multiply each block of `input` by its entry of `descale`. `block_size` gives a block's last dims."""
         return self._add(
             "block_scale_dequantize",
             name,
             compute_data_type,
+            out_dims=out_dims,
             x=input,
             scale=descale,
             block_size=block_size,
@@ -35,12 +38,15 @@ class QuantizationOps(OpFamily):
         transpose: bool = False,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> list[tensor]:
         """[values, scales] for blocks along `axis`, by default the last. The types of the two choose the format."""
         outputs = self._add(
             "block_scale_quantize",
             name,
             compute_data_type,
+            out_dims=out_dims,
             x=input,
             block_size=block_size,
             axis=axis,

@@ -1,7 +1,7 @@
 """The rotary-embedding methods of `pygraph`."""
 
 from ..tensors import NOT_SET, TypeLike, tensor
-from .base import OpFamily, renamed
+from .base import OpFamily, OutDims, renamed
 
 
 class RopeOps(OpFamily):
@@ -13,13 +13,18 @@ class RopeOps(OpFamily):
         rope_dim: int = 0,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """Rotate the last `rope_dim` elements (0: all) of `input` (B, H, S, D), and scale the whole.
 
         `freqs` is (S or more, 1, 1, rope_dim); the first half of a row holds its position's angles.
         """
         options = {"output_scale": output_scale, "rope_dim": rope_dim, "position_table": True}
-        return renamed(self._add("rope", name, compute_data_type, (), x=input, freqs=freqs, **options)["y"], "OUTPUT")
+        return renamed(
+            self._add("rope", name, compute_data_type, (), out_dims=out_dims, x=input, freqs=freqs, **options)["y"],
+            "OUTPUT",
+        )
 
     def rope_backward(
         self,
@@ -29,7 +34,11 @@ class RopeOps(OpFamily):
         rope_dim: int = 0,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
+        *,
+        out_dims: OutDims = None,
     ) -> tensor:
         """The gradient of `rope` with the same arguments."""
         options = {"output_scale": output_scale, "rope_dim": rope_dim, "position_table": True}
-        return self._add("rope_backward", name, compute_data_type, (), dy=dY, freqs=freqs, **options)["dx"]
+        return self._add(
+            "rope_backward", name, compute_data_type, (), out_dims=out_dims, dy=dY, freqs=freqs, **options
+        )["dx"]

@@ -86,7 +86,7 @@ class Graph(Operations):
         return self
 
     def set_kernel_cache(self, cache: KernelCache | None) -> Self:
-        log.info("set_kernel_cache changes nothing: all graphs share their kernels")
+        self._state.kernel_cache = cache._core if isinstance(cache, KernelCache) else None
         return self
 
     def tensor(  # type: ignore[override]
@@ -169,6 +169,15 @@ class Graph(Operations):
     def get_knobs_for_engine(self, engine: int, knobs: list[Knob]) -> None:  # type: ignore[override]
         found = knob_names.knobs_of(self._engine(engine), self._program)
         knobs[:] = [Knob(each.type, each.max_value, each.min_value, each.stride) for each in found]
+
+    @returns_error
+    def get_engine_and_knobs_at_index(self, index: int, engine: Out, knobs: dict[KnobType_t, int]) -> None:
+        """The arguments with which `create_execution_plan` makes this plan again."""
+        program = self._with_nodes
+        entry = program.entry(index)
+        engine.value = program.ranked_engines().index(entry.engine)
+        knobs.clear()
+        knobs.update(knob_names.to_face(entry.engine, program, entry.knobs))
 
     @returns_error
     def create_execution_plan(self, engine: int, knobs: Mapping[KnobType_t, int]) -> None:
@@ -283,6 +292,12 @@ class Graph(Operations):
         executable = self._with_nodes.executable(arguments[1 if isinstance(variant_pack, Mapping) else 2])
         pack, (workspace, _, *overrides) = _keyed(executable, variant_pack, arguments)
         self._run(executable, handle, pack, workspace, overrides)
+
+    @returns_error
+    def warmup(self, handle: Any) -> None:
+        """Checks that there is a built plan. Building has loaded its kernels, so nothing is left to warm up."""
+        self._live(handle)
+        self._program.executable()
 
     def populate_cuda_graph(self, handle: Any, variant_pack: Any, workspace: Any, cuda_graph: int) -> Error:
         """Record what `execute` would queue into an empty CUDA or HIP graph, given by its address."""

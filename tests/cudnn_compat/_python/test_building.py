@@ -136,7 +136,8 @@ def test_a_failed_build_leaves_tensors_and_plans_as_they_were():
 def test_a_node_added_after_building_drops_the_plans():
     made = built_linear()
     made.graph.neg(made.y).set_output(True)
-    with pytest.raises(RuntimeError, match="build it first"):
+    assert made.graph.get_execution_plan_count() == 0
+    with pytest.raises(ValueError, match="no buffer for tensor 'pointwise_2"):
         made.check(made.graph.execute)
 
 

@@ -1,4 +1,4 @@
-"""Random orders of calls. A small model says whether `execute` must work; whenever it works, it must be right."""
+"""Random orders of calls. `execute` builds what is missing, so it is right unless the filters bar the plans."""
 
 import gc
 import random
@@ -13,8 +13,6 @@ from tests.cudnn_compat.face_graphs import blank, built_linear, linear, normal, 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
 CLEAN_ERRORS = ValueError, RuntimeError, cudnn.cudnnGraphNotSupportedError
-DROP_PLANS = {"build_operation_graph", "create_execution_plans", "neg"}
-MAKE_A_PLAN = {"build", "build_plans", "build_plan_at_index", "deserialize"}
 
 
 def random_call(choose, graph, stored):
@@ -38,8 +36,8 @@ def random_call(choose, graph, stored):
 def runs(made, handle):
     try:
         made.check(lambda pack: made.graph.execute(pack, workspace_of(4096), handle))
-    except RuntimeError as error:
-        assert "build it first" in str(error)
+    except cudnn.cudnnGraphNotSupportedError as error:
+        assert "barred" in str(error)
         return False
     return True
 
@@ -48,7 +46,7 @@ def test_no_order_of_calls_breaks_a_graph(spy):
     stored, spare, seen = built_linear().graph.serialize(as_bytes=True), cudnn.create_handle(), Counter()
     for seed in range(60):
         chance, handle = random.Random(seed), cudnn.create_handle()
-        made, has_plan = linear(handle=handle), False
+        made, has_filters = linear(handle=handle), False
         for step in range(30):
             if chance.random() < 0.01:
                 cudnn.destroy_handle(handle)
@@ -57,14 +55,15 @@ def test_no_order_of_calls_breaks_a_graph(spy):
             try:
                 getattr(made.graph, name)(*arguments)
             except CLEAN_ERRORS:
-                assert (repr(made.graph), made.graph.get_execution_plan_count()) == before, (seed, step, name)
+                if name != "execute":  # whose build stays when the buffers are refused
+                    assert (repr(made.graph), made.graph.get_execution_plan_count()) == before, (seed, step, name)
                 seen["failed"] += 1
-            else:
-                has_plan = name in MAKE_A_PLAN or (has_plan and name not in DROP_PLANS)
-                has_plan = runs(made, spare) if name == "select_plan" else has_plan
-            assert runs(made, spare) == has_plan, (seed, step, name)
-            seen[has_plan] += 1
-    assert min(seen["failed"], seen[True], seen[False]) > 200
+            has_filters = has_filters or name.startswith("deselect")
+            if chance.random() < 0.4:  # the other calls must meet unbuilt graphs too
+                ran = runs(made, spare)
+                assert ran or has_filters, (seed, step, name)
+                seen[ran] += 1
+    assert seen["failed"] > 200 and seen[True] > 200 and seen[False] > 10
 
 
 @pytest.mark.parametrize(
