@@ -1,7 +1,7 @@
 """The graph tensor of the Python API."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from operator import index
 from typing import Any, Self
@@ -61,7 +61,7 @@ class tensor(TensorAttributes):
         if isinstance(value, str):
             name, value = value, None
         super().__init__(pass_by_value if value is None else value, scalar_type)
-        for setter, field in (
+        fields: list[tuple[Callable[[Any], object], Any]] = [
             (self.set_name, name or None),
             (self.set_data_type, data_type),
             (self.set_dim, dim),
@@ -73,7 +73,8 @@ class tensor(TensorAttributes):
             (self.set_ragged_offset, ragged_offset),
             (self.set_ragged_offset_multiplier, ragged_offset_multiplier),
             (self.set_alignment_value, alignment_value),
-        ):
+        ]
+        for setter, field in fields:
             if field is not None:
                 setter(field)
 

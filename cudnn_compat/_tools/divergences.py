@@ -20,11 +20,6 @@ def _absent(source: str, subject: str, difference: str, advice: str, patterns: s
     return Divergence(source, subject, difference, advice, patterns, Kind.UNSUPPORTED)
 
 
-_ENGINE_KEYWORDS = (
-    *("softmax_precision", "attn_scale_prefolded", "kv_mask", "key_mask", "block_descale_k", "block_descale_v"),
-    *("block_descale_v_layout", "sf_o", "causal_exclude_own_block"),
-)
-
 KERNEL_PACKAGES = _absent(
     "cuDNN",
     "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `sdpa`, `frost`, `fla`, `engines`, `torch`, most of `ops`",
@@ -52,26 +47,32 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN 1.35",
-        "Attention keywords of NVIDIA's Python engines: " + ", ".join(f"`{name}`" for name in _ENGINE_KEYWORDS),
-        "Absent: only NVIDIA's Python attention engines take this keyword.",
-        "Use `bias` or `score_mod` for masks, and `block_scale_quantize` or `block_scale_dequantize` for scales.",
-        " ".join(f"graph.sdpa*({name})" for name in _ENGINE_KEYWORDS)
-        + " graph.sdpa(descale_k) graph.sdpa(descale_v) graph.sdpa_mxfp8(scale_o)",
+        'Attention\'s `key_mask`, `sf_o` with its `scale_o`, and `block_descale_v_layout="token_swizzle_4"`',
+        "Absent: only NVIDIA's Blackwell attention engines take this keyword.",
+        "Use `bias` or `score_mod` for a mask, and `block_scale_quantize` on the output.",
+        "graph.sdpa(key_mask) graph.sdpa*(sf_o) graph.sdpa_mxfp8(scale_o)",
     ),
     _absent(
         "cuDNN 1.35",
-        "`matmul(enable_pdl)`, `reduction(group_offset)`, `block_scale_quantize(group_offset, global_scale)`",
+        "`reduction(group_offset)`, `block_scale_quantize(group_offset, global_scale)`",
         "Absent: only NVIDIA's Python engines take this keyword.",
-        "Leave `enable_pdl` out, reduce or quantize each group's slice, and apply a global scale with `mul`.",
-        "graph.matmul(enable_pdl) graph.reduction(group_offset) graph.block_scale_quantize(group_offset) "
+        "Reduce or quantize each group's slice, and apply a global scale with `mul`.",
+        "graph.reduction(group_offset) graph.block_scale_quantize(group_offset) "
         "graph.block_scale_quantize(global_scale)",
     ),
     _absent(
         "cuDNN 1.35",
-        "The keywords `out_dims` and `ctx`",
+        "The keyword `ctx`",
         "Absent: this keyword serves NVIDIA's Python engines.",
-        "Call `set_dim` on the output, and give the handle to `pygraph`.",
-        "graph.*(out_dims) graph.build(ctx) graph.build_plans(ctx)",
+        "Give the handle to `pygraph`, or to the `execute` that builds the graph.",
+        "graph.build(ctx) graph.build_plans(ctx)",
+    ),
+    _absent(
+        "cuDNN 1.35",
+        "Functions on raw addresses: `gnn_*`, and the `nwh`, `b2b` and `fft` forms of `causal_conv1d`",
+        "Absent: these bindings are not part of the graph API.",
+        "Declare the computation as a graph, or use `cudnn.ops`.",
+        "cudnn.gnn_* cudnn.causal_conv1d_nwh_* cudnn.b2b_causal_conv1d_* cudnn.*fft_causal_conv1d_* cudnn.CUTEDSL_*",
     ),
     _absent(
         "cuDNN 1.35",
@@ -82,11 +83,12 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN",
-        "Private names: `_pybind_module`, `_compiled_module`, `graph._execute*`",
-        "Absent: there is no compiled binding.",
+        "Private names: `_pybind_module`, `graph._execute*`, and `_compiled_module`'s backend graph",
+        "Absent: there is no compiled binding. `_compiled_module` has the enums and the public names only.",
         "Use the public names. `execute` takes raw addresses too.",
-        "cudnn._pybind_module cudnn._compiled_module graph._execute* graph._lowered_graph graph._make_tensor "
-        "graph._get_variant_pack_uids_sorted graph._prepare_variant_pack_template",
+        "cudnn._pybind_module cudnn._compiled_module._* cudnn._compiled_module.backend_graph graph._execute* "
+        "graph._lowered_graph graph._make_tensor graph._get_variant_pack_uids_sorted "
+        "graph._prepare_variant_pack_template",
     ),
     Divergence(
         "cuDNN",
@@ -256,10 +258,24 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN 1.35",
-        "Uids, unset types, building",
-        "As in 1.23: automatic uids are given by `build_operation_graph`, the compute type does not default to the io "
-        "type, ops take graph tensors only, and `execute` does not build.",
-        "Read uids after building, set `compute_data_type`, declare arrays with `tensor_like`, and call `build`.",
+        "Automatic uids and names, and the integers of `data_type`",
+        "As in 1.23: a tensor gets its uid when the graph is planned, an unnamed node is `op_N`, and the types from "
+        "FP8_E4M3 on have 1.23's numbers.",
+        "Read uids after planning or set them, name the nodes that you look up, and convert types by name.",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "Unset intermediate and compute types",
+        "With no intermediate type, a virtual tensor has its node's compute type, and that has at least 32 bits. "
+        "In 1.35 both are the io type.",
+        "Set `intermediate_data_type` to get the same rounding between nodes.",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "Attention's results, where neither strides nor `out_dims` are given",
+        "O and the gradients keep the order of heads and tokens that Q, K and V have in memory. 1.35 makes them "
+        "row-major (B, H, S, D).",
+        "Call `set_stride`, or allocate by `get_stride()`.",
     ),
     Divergence(
         "cuDNN 1.35",
@@ -295,7 +311,8 @@ DIVERGENCES = (
     ),
     Divergence(
         "cuDNN C++",
-        "The backend API (`*Builder`), `experimental`, `warmup`, `score_modifiers::alibi_mask`, the enums' numbers",
+        "The backend API (`*Builder`), `experimental`, `DeviceProperties`, `score_modifiers::alibi_mask`, the enums' "
+        "numbers",
         "Only the graph API is here, and its enums are numbered as hipDNN's.",
         "Declare a graph, use `set_alibi_mask`, and convert enums by name.",
     ),

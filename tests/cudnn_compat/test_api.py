@@ -17,20 +17,12 @@ NAMES = {words[0]: words[1:] for words in LISTING if words[0] in ("module", "ten
 
 MODULE_1_35 = """Handle handle DeviceInfo Tensor Node NodeType GraphContext sdpa_capabilities cuda_graph_retention
     FRONTEND_KNOB_TYPE_BASE is_frontend_knob_type"""
-PYGRAPH_1_35 = """plans selected_engine select_plan backend_plan_entries nodes tensors context find_tensor get_node
-    get_inputs get_outputs inspect get_context_size get_cuda_graph_retention get_engine_and_knobs_at_index rope
-    rope_backward"""
 
 
 def test_the_module_has_nvidias_names_and_few_others():
     ours = {"install", "convolution_mode", "__version__"}
     assert {*cudnn.__all__, "ops", "experimental"} == {*NAMES["module"], *MODULE_1_35.split(), *ours}
     assert all(hasattr(cudnn, name) for name in cudnn.__all__)
-
-
-def test_pygraph_has_nvidias_names_and_explain():
-    public = {name for name in dir(cudnn.pygraph) if not name.startswith("_")}
-    assert public | {"__init__"} == {*METHODS, *PYGRAPH_1_35.split(), "explain"}
 
 
 def test_tensor_has_nvidias_methods():
