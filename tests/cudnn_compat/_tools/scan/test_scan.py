@@ -33,7 +33,7 @@ PROGRAMS = {
         made.conv_fprop(x, w, padding=[1, 1], name="c").set_output(True)
         made.gdn(q)  # unsupported graph.gdn
         made.sdpa(q, k, v,
-            key_mask=m)  # unsupported graph.sdpa(kv_mask)
+            key_mask=m)  # unsupported graph.sdpa(key_mask)
         made.mine = 1
         print(made.mine)  # differs graph.mine
         with cudnn.graph(handle) as (built, _), cudnn.Graph() as wrapped:
