@@ -1,5 +1,7 @@
 """Small helpers for tests that look at the GPU engine's plans."""
 
+import re
+
 from hipdnn_core import DataType
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import Builder
@@ -18,5 +20,5 @@ def checked_plan(case, device, knobs=None, skew=0):
 
 
 def kernels(plan):
-    """The names of the kernels that it launches, without their hashes."""
-    return [step.kernel.rpartition("_")[0] for step in plan.explain()]
+    """The names of the kernels that it launches, without their types, labels and hashes."""
+    return [re.split(r"_(?:bf|fp|i|u)[0-9]", step.kernel)[0] for step in plan.explain()]

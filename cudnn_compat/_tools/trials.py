@@ -96,6 +96,17 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=positive, default=300, help="seconds for one case (%(default)s)")
 
 
+def add_knob_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--knob", type=_knob, action="append", default=[], metavar="NAME=VALUE", help="such as warps=4")
+
+
+def _knob(text: str) -> tuple[str, int | str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, int(value) if value.isdecimal() else value
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)

@@ -21,18 +21,68 @@ class Target:
     compute_units: int
     """As the driver counts them: on RDNA, a pair of compute units is one."""
     dies: int = 1
-    """Programs are dealt out to this many dies in turn, each with an L2 cache of its own."""
+    """XCDs: programs are dealt out to them in turn, and each has an L2 cache of its own."""
     has_tf32: bool = False
     has_fp8: bool = False
     """Whether the matrix units multiply the OCP fp8 types."""
     has_copy_engine: bool = False
-    """Whether tensor descriptors are served by hardware."""
+    """TMA: whether tensor descriptors are served by hardware."""
     has_fnuz_fp8: bool = False
     """Whether the matrix units multiply the FNUZ fp8 types."""
 
     @property
     def is_amd(self) -> bool:
         return self.arch.startswith("gfx")
+
+    # Capabilities. Outside `gpu/configs` and `gpu/backend`, code asks for these and never for a vendor.
+
+    @property
+    def xcds(self) -> int:
+        return self.dies
+
+    @property
+    def has_tma(self) -> bool:
+        return self.has_copy_engine
+
+    @property
+    def has_buffer_ops(self) -> bool:
+        """Whether loads and stores are cheaper with a base and a 32-bit offset."""
+        return self.is_amd
+
+    @property
+    def has_float32_mma(self) -> bool:
+        """Whether float32 operands need no detour through TF32 halves to be fast."""
+        return self.is_amd or not self.has_tf32
+
+    @property
+    def transposes_any_operand(self) -> bool:
+        """False where the matrix units need K to be contiguous in operands that are not 16 bits wide."""
+        return self.is_amd
+
+    @property
+    def mixes_fp8_types(self) -> bool:
+        """Whether one matrix instruction takes an E4M3 and an E5M2 operand."""
+        return self.family != "rdna"
+
+    @property
+    def truncates_fp8_sums(self) -> bool:
+        """Whether the matrix units accumulate fp8 in fewer than 32 bits."""
+        return not self.is_amd
+
+    @property
+    def converts_fp8(self) -> bool:
+        """Whether Triton converts the OCP fp8 types with one instruction that rounds and saturates as we do."""
+        return self.has_fp8 and not self.is_amd
+
+    @property
+    def has_fp8_attention(self) -> bool:
+        """Whether attention's forward pass is worth running on the fp8 matrix units."""
+        return self.family == "hopper"
+
+    @property
+    def miscompiles_mma_registers(self) -> bool:
+        """Whether the assembler has the faults of ptxas 12.8 around wgmma's registers: see docs/kernels.md."""
+        return self.family == "hopper"
 
     def sized(self, compute_units: int, shared_memory: int) -> "Target":
         """A particular card, or a partition of one, which may have fewer dies than the largest of its kind."""
@@ -60,6 +110,7 @@ _SIBLINGS = {r"gfx11[05][0-3]": "gfx1100", r"gfx120[01]": "gfx1201"}
 def find_target(arch: str) -> Target:
     """A listed target, a sibling with its family's rules, or any other GPU with small tiles and one warning."""
     arch = arch.partition(":")[0]  # ROCm's tools print features after the name, as in gfx942:sramecc+:xnack-
+    arch = re.sub(r"^sm(?=[0-9])", "sm_", arch)  # as Triton spells it
     if arch in TARGETS:
         return TARGETS[arch]
     for pattern, listed in _SIBLINGS.items():

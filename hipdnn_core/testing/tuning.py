@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
+from ..engines.gpu.backend.knobs import with_step_knob
+from ..engines.gpu.backend.tuning import keep_tuned_knobs, refinements
 from ..engines.gpu.engine import GpuEngine, plan_steps
-from ..engines.gpu.tuning import keep_tuned_knobs
 from ..engines.knobs import KnobValue
 from ..graph.errors import ErrorCode, GraphError, invalid
 from ..graph.model import OpGraph
@@ -17,7 +18,6 @@ from .execution import run_guarded
 from .inputs import global_test_seed, seeded_inputs
 from .verification import compare_outputs
 
-_REFINEMENTS = {"warps": (2, 4, 8), "stages": (1, 2, 3, 4)}
 _REPEATS = 25
 _WORTH_KEEPING = 0.98
 """A smaller gain may be noise."""
@@ -33,19 +33,19 @@ class Timing:
 
 
 def tune_graph(graph: OpGraph, device: Device, report: Callable[[Timing], object] = lambda _: None) -> Timing:
-    """Time each tile choice, then other warps and stages for the best, and keep the winner as the first plan.
+    """Step by step, time each config and then other launch settings for the best. Keep the winner as the first plan.
 
     `report` gets each distinct plan's timing, the default's first. A plan whose results differ from its is left out.
     """
-    if device.kind is not DeviceKind.GPU or device.ordinal < 0:
+    if device.kind is not DeviceKind.GPU or device.ordinal < 0 or device.target is None:
         raise invalid(f"tuning needs a GPU to time on, and the device is {device}")
     search = _Search(graph, device, report)
-    steps = [planned.step for planned in plan_steps(graph, device, {}).steps if planned.is_needed]
-    for choice in range(1, max((len(step.choices()) for step in steps), default=1)):
-        search.attempt({"kernel_cfg": choice})
-    for knob, values in _REFINEMENTS.items():
-        for value in values:
-            search.attempt({**search.best.knobs, knob: value})
+    for index, planned in enumerate(plan_steps(graph, device, {}).steps):
+        options = {"kernel_cfg": range(1, len(planned.step.choices())), **refinements(planned.step, device.target)}
+        for knob, values in options.items():
+            before = search.best.knobs
+            for value in values:
+                search.attempt(with_step_knob(before, index, knob, value))
     if not keep_tuned_knobs(graph, device, search.best.knobs):
         raise OSError(f"the result cannot be kept, since {disk_cache.folder()} cannot be written")
     return search.best

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 from hipdnn_core import DataType, Device, DeviceKind, Target
-from hipdnn_core.engines.gpu import compiler
-from hipdnn_core.engines.gpu.building import build_kernels, build_plan
-from hipdnn_core.engines.gpu.engine import plan_steps
-from hipdnn_core.engines.gpu.plan import GpuPlan
-from hipdnn_core.engines.gpu.source import passing_type
+from hipdnn_core.engines.gpu.backend import compiler
+from hipdnn_core.engines.gpu.backend.build import build_kernels
+from hipdnn_core.engines.gpu.backend.plan import GpuPlan
+from hipdnn_core.engines.gpu.codegen.entry import passing_type
+from hipdnn_core.engines.gpu.engine import build_plan, plan_steps
 
 from .cards import CARDS
 from .code_objects import CodeObject
@@ -29,7 +29,7 @@ class Built:
     def of(cls, graph, target, knobs=None):
         device, knobs = Device(DeviceKind.GPU, target), knobs or {}
         planner = plan_steps(graph, device, knobs)
-        types = {dtype for planned in planner.steps if planned.is_needed for dtype in planned.step.multiplies}
+        types = {dtype for planned in planner.steps if planned.is_needed for dtype in planned.step.mma_types}
         return cls(
             target,
             build_plan(planner, device, knobs),
@@ -65,7 +65,7 @@ def spill_faults(built):
 
 
 def matrix_faults(built):
-    if built.multiplies:
+    if built.mma_types:
         name = "v_mfma" if built.target.arch.startswith("gfx9") else "v_wmma"
         listings = (compiler.compiled(source, built.target).asm["amdgcn"] for source in built.sources)
         if not any(re.search(rf"^\s+{name}_", listing, re.MULTILINE) for listing in listings):

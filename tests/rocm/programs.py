@@ -45,8 +45,8 @@ def execute(graph, handle=None):
 
 def launch():
     """The bytes that HIP would copy for each argument go to the interpreter, so a wrong one gives a wrong product."""
-    from hipdnn_core.engines.gpu import compiler, interpreter
-    from hipdnn_core.engines.gpu.building import build_kernels
+    from hipdnn_core.engines.gpu.backend import compiler, interpreter
+    from hipdnn_core.engines.gpu.backend.build import build_kernels
     from hipdnn_core.engines.gpu.engine import plan_steps
 
     handle, stream = cudnn.create_handle(), cupy.cuda.Stream()
@@ -57,7 +57,7 @@ def launch():
 
     program = graph._program
     (kernel,) = build_kernels(plan_steps(program.graph, program.device, {}), program.device, {})
-    tiles, facts = kernel.launch.tiles, compiler.compiled(kernel.entry.source, program.device.target).metadata
+    tiles, facts = kernel.launch.config, compiler.compiled(kernel.entry.source, program.device.target).metadata
     assert seen.grid == (-(-ROWS // tiles.m) * -(-COLUMNS // tiles.n), 1, 1)
     assert (seen.block, seen.lds) == ((facts.num_warps * gpu.cards[0].wave_size, 1, 1), facts.shared)
     assert seen.arguments[-2:] == [bytes(8)] * 2

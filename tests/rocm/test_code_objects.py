@@ -7,7 +7,7 @@ import pytest
 
 from cudnn_compat._tools.bench import LISTED, OTHER, graph_of
 from hipdnn_core import DataType, find_target
-from hipdnn_core.engines.gpu import compiler
+from hipdnn_core.engines.gpu.backend import compiler
 from hipdnn_core.testing.cases import CASES, Builder
 from tests.rocm.checks import TARGETS, Built, faults, spill_faults
 

@@ -15,13 +15,13 @@ from hipdnn_core.testing import KernelReport, report_kernel, report_plan
 
 from ..bench import WORKLOADS, graph_of
 from ..graph_files import load_graph
-from ..trials import positive
+from ..trials import add_knob_argument, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", metavar="WHAT")
     parser.add_argument("--target", help="such as gfx942 (default: the current GPU)")
-    parser.add_argument("--knob", type=_knob, action="append", default=[], metavar="NAME=VALUE", help="such as warps=4")
+    add_knob_argument(parser)
     parser.add_argument("--lds", type=int, metavar="BYTES", help="a code object's dynamic LDS, which it does not hold")
     parser.add_argument("--latency", type=positive, metavar="CYCLES", help="of a global load (default: a cache hit)")
     parser.add_argument("--resident", type=positive, metavar="N", help="at most N programs on a compute unit")
@@ -48,13 +48,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             print(kernel, *(kernel.loops if args.all else kernel.loops[:1]), sep="\n", end="\n\n")
     return 0
-
-
-def _knob(text: str) -> tuple[str, int | str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name, int(value) if value.isdecimal() else value
 
 
 def _built_plan(args: argparse.Namespace) -> Plan:

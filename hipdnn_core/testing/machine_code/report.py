@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from ...engines.gpu.plan import GpuPlan
+from ...engines.gpu.backend.plan import GpuPlan
 from ...engines.interface import Plan
 from ...graph.errors import invalid, unsupported
 from .chips import CACHE_HIT_LATENCY, SIMDS, Chip, chip_of

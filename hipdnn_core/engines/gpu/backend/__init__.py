@@ -1,0 +1,1 @@
+"""From launches to a plan that runs: compile, cache, lay out the workspace, launch."""

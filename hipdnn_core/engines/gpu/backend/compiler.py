@@ -1,0 +1,80 @@
+"""Triton, used as a compiler: it needs no device and no torch."""
+
+import hashlib
+import linecache
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+from triton.compiler import ASTSource
+
+from ....graph.errors import ErrorCode, GraphError
+from ....runtime.targets import Target
+from ....runtime.tensor_maps import MapFormat
+from ..codegen.entry import Source
+from .ptxas import has_two_layouts_at_one_address, reassembled
+
+_lock = threading.RLock()
+
+
+@contextmanager
+def defined(source: Source) -> Iterator[Any]:
+    """The kernel as a Triton function. One thread at a time has one, since the interpreter patches the language."""
+    file = f"<kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
+    with _lock:
+        namespace: dict[str, Any] = {"__name__": "generated"}
+        # Triton reads a function's source back from its file.
+        linecache.cache[file] = len(source.text), None, source.text.splitlines(keepends=True), file
+        try:
+            exec(compile(source.text, file, "exec"), namespace)
+            yield namespace[source.name]
+        finally:
+            linecache.cache.pop(file, None)
+
+
+def compiled(source: Source, target: Target) -> Any:
+    """Triton's own result, with the assembly."""
+    attributes = {
+        (index,): [["tt.divisibility", parameter.multiple]] * (parameter.multiple > 1)
+        + [["tt.pointer_range", 32]] * parameter.within_2_gib
+        for index, parameter in enumerate(source.parameters)
+    }
+    backend, arch = ("hip", target.arch) if target.is_amd else ("cuda", int(target.arch.removeprefix("sm_")))
+    with defined(source) as function, triton.knobs.compilation.scope():
+        triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
+        signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
+        options = {"enable_fp_fusion": True, **dict(source.options)}
+        request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
+        try:
+            try:
+                return triton.compile(*request)
+            except OSError:  # Triton cannot compile without a cache of its own that it can write
+                with TemporaryDirectory() as folder, triton.knobs.cache.scope():
+                    triton.knobs.cache.dir = folder
+                    return triton.compile(*request)
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise GraphError(
+                ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED,
+                f"Triton {triton.__version__} failed on the kernel {source.name} for {target.arch}: {cause}",
+            ) from error
+
+
+def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, list[MapFormat], bytes]:
+    """The threads, shared memory and scratch of one program, its descriptors' formats, and the code object."""
+    kernel = compiled(source, target)
+    facts, code = kernel.metadata, kernel.asm["hsaco" if target.is_amd else "cubin"]
+    if target.miscompiles_mma_registers and has_two_layouts_at_one_address(kernel.asm["ptx"]):
+        code = reassembled(kernel.asm["ptx"])
+    maps = [
+        MapFormat(TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]], each["elem_size"], each["swizzle"], each["block_size"])
+        for each in getattr(facts, "tensordesc_meta", None) or ()
+    ]
+    return facts.num_warps * facts.warp_size, facts.shared, getattr(facts, "global_scratch_size", 0) or 0, maps, code

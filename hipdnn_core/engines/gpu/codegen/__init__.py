@@ -1,0 +1,1 @@
+"""Renders expressions and launches as Triton source."""

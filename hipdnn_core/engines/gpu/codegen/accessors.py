@@ -1,0 +1,177 @@
+"""Generates the functions through which a kernel reads its operands and writes its results.
+
+A kernel sees a tensor as a few groups of axes, such as batch, rows and columns. It passes a coordinate for each group,
+which counts the group's elements in row-major order, and then a mask for each group (True where none is needed):
+
+    tile = A(a, batch, m[:, None], k[None, :], True, m_ok[:, None], k_ok[None, :])
+    C(c, accumulator, batch, m[:, None], n[None, :], True, m_ok[:, None], n_ok[None, :])
+
+Coordinates are Triton scalars or tensors that broadcast together. Strides, layouts, types and fused pointwise work are
+all inside the function.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ....graph.layout import Shape
+from ....graph.types import DataType
+from ..ir.dtypes import NATIVE_FP8
+from ..ir.expressions import Epilogue, Expr, Iota, Literal, Load, Result, Scalar, walk
+from ..ir.launch import Fused, Native, stride
+from ..ir.scalars import extent, real, size
+from ..ir.views import Indexing, View
+from . import render, storage
+
+
+class Space:
+    """The groups of the axes of `dims`. An axis that is in no group is read at index 0.
+
+    With `static`, the sizes that split a coordinate are compiled in, which makes that faster. The first `uniform`
+    groups have one coordinate for a whole tile, and their code is then the same for every size and stride.
+    """
+
+    def __init__(self, dims: Sequence[int], *groups: Sequence[int], static: bool = False, uniform: int = 0) -> None:
+        self.dims: Shape = tuple(dims)
+        self.groups, self.static, self.uniform = groups, static, uniform
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(math.prod(self.dims[axis] for axis in group) for group in self.groups)
+
+    def reader(self, value: Expr, native: bool = False) -> Fused:
+        """`X(x, *coordinates, *masks)` gives the value in the coordinates' whole shape, and 0 where a mask is off.
+
+        With `native`, a plain load of fp8 data gives Triton's own type for it.
+        """
+        view = value.view
+        if native and view and view.dtype in NATIVE_FP8:
+            code, every = _Code(self, [], whole_tiles=True), range(len(self.groups))
+            pointers = f"{code.argument(Native(view))} + ({code.offset(view, every)})"
+            code.lines.append(f"return tl.load({pointers}, {code.mask(every)}, 0.0)")
+            return code.finish("read", 0)
+        code = _Code(self, [value], whole_tiles=view is not None)
+        result = code.names[value]
+        if view is None or view.dtype == DataType.FP8_E8M0 or len(code.groups_of(view)) < len(self.groups):
+            result = f"tl.where({code.mask(range(len(self.groups)))}, {result}, tl.zeros_like({result}))"
+        code.lines.append(f"return tl.broadcast({result}, {' + '.join(code.coordinates)})[0]")
+        return code.finish("read", 0)
+
+    def mapper(self, epilogue: Epilogue, value: Expr, stored: bool = False) -> Fused:
+        """`X(x, *results, *coordinates, *masks)` gives the value; with `stored`, as memory holds it."""
+        code = _Code(self, [value])
+        result = storage.encode(code.names[value], value.dtype) if stored else code.names[value]
+        code.lines.append(f"return {result}")
+        return code.finish("map", len(epilogue.results))
+
+    def writer(self, epilogue: Epilogue) -> Fused:
+        """`X(x, *results, *coordinates, *masks)` does the epilogue's stores, if it has any, after all of its loads."""
+        loads = [expr for expr in epilogue.subexpressions if isinstance(expr, Load)]
+        code, every = _Code(self, [*loads, *(value for value, _ in epilogue.stores)]), range(len(self.groups))
+        last_load = max((code.line_of(expr) for expr in loads), default=0)
+        for value, view in epilogue.stores:
+            pointer, offset = code.argument(view), code.offset(view, every)
+            store = storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
+            # Triton 3.6's layout pass can fail if a value is used again before its store.
+            code.lines[max(code.line_of(value), last_load)] += f"\n    {store}"
+        return code.finish("write", len(epilogue.results))
+
+
+class _Code:
+    def __init__(self, space: Space, values: Sequence[Expr], whole_tiles: bool = False) -> None:
+        """With `whole_tiles`, a group of size 1 is loaded like any other, since a broadcast load is not pipelined."""
+        self.space = space
+        self.subexpressions = walk(values)
+        self._general = [at < space.uniform or (whole_tiles and count == 1) for at, count in enumerate(space.sizes)]
+        self.coordinates = [f"i{group}" for group in range(len(space.groups))]
+        self.arguments: list[Any] = []
+        self.lines: list[str] = []
+        self.names: dict[Expr, str] = {}
+        self._assigned: dict[str, str] = {}
+        self._roles: dict[Any, str] = {}
+        for expr in self.subexpressions:
+            self.names[expr] = (
+                render.literal(expr.value) if isinstance(expr, Literal) else self._assign(self._text(expr))
+            )
+
+    def finish(self, kind: str, results: int) -> Fused:
+        masks = [f"ok{group}" for group in range(len(self.coordinates))]
+        parameters = ", ".join(["p", *(f"r{index}" for index in range(results)), *self.coordinates, *masks])
+        rest = f"({parameters}):\n" + "".join(f"    {line}\n" for line in self.lines or ["pass"])
+        # Triton confuses functions of one name, so the name follows from the text.
+        name = f"{kind}_{hashlib.blake2b(rest.encode(), digest_size=8).hexdigest()}"
+        return Fused(name, f"@triton.jit\ndef {name}{rest}", tuple(self.arguments) or (0,), self.subexpressions)
+
+    def line_of(self, expr: Expr) -> int:
+        return int(self.names[expr][1:])
+
+    def argument(self, value: Any, role: Any = None) -> str:
+        """One argument serves each role. Equal numbers are not merged, or the code would depend on their values."""
+        if isinstance(value, int):
+            return str(value)
+        if (role or value) not in self._roles:
+            self._roles[role or value] = f"p[{len(self.arguments)}]"
+            self.arguments.append(value)
+        return self._roles[role or value]
+
+    def groups_of(self, leaf: Indexing) -> list[int]:
+        """The groups on which a leaf depends."""
+        whole = leaf.broadcast_to(self.space.dims)
+        moves = [any(whole.strides[axis] for axis in group) for group in self.space.groups]
+        return [group for group, moved in enumerate(moves) if moved or self._general[group]]
+
+    def mask(self, groups: Sequence[int]) -> str:
+        return " & ".join(f"ok{group}" for group in groups) or "True"
+
+    def offset(self, leaf: Indexing, groups: Sequence[int]) -> str:
+        """A sum of the shape of these groups' coordinates."""
+        terms = [term for group in groups for term in self._terms(leaf, group)]
+        if isinstance(leaf, View) and leaf.bits < 8:
+            terms.append(str(leaf.offset % (8 // leaf.bits)))
+        return " + ".join(terms) or "tl.full((), 0, tl.int32)"
+
+    def _terms(self, leaf: Indexing, group: int) -> list[str]:
+        runs = leaf.broadcast_to(self.space.dims).runs(self.space.groups[group]) or [(1, 0)]
+        rest = f"tl.cast(i{group}, tl.int64)" if leaf.is_wide else f"i{group}"
+        terms = []
+        for run, (count, step) in reversed(list(enumerate(runs))):
+            index = rest
+            if run:
+                length = count if self.space.static else extent(count) if step == 1 else size(count)
+                divisor = self.argument(length, (leaf, group, run, "size"))
+                index, rest = f"{rest} % {divisor}", f"{rest} // {divisor}"
+            if not isinstance(leaf, View):
+                factor = step if step in (0, 1) else size(step)
+            else:
+                factor = extent(step, leaf.vector) if self._general[group] else stride(leaf, step)
+            if factor or len(runs) == 1:
+                terms.append(f"{index} * {self.argument(factor, (leaf, group, run))}")
+        return terms
+
+    def _text(self, expr: Expr) -> str:
+        operands = [self.names[operand] for operand in expr.operands]
+        carrier = storage.STORAGE[expr.dtype].carrier
+        match expr:
+            case Result() if expr.source.hides_results:
+                if expr.dtype.is_integer:
+                    return f"tl.maximum(r{expr.index}, {1 - 2**31})"
+                return f"r{expr.index} * {self.argument(real(1.0), 'one')}"
+            case Result():
+                return f"r{expr.index}"
+            case Scalar():
+                return f"{self.argument(expr.source)}.to({carrier})"
+            case Iota(source=leaf):
+                start = self.argument(size(leaf.offset), (leaf, "start")) if leaf.offset else "0"
+                return f"tl.cast({self.offset(leaf, self.groups_of(leaf))} + {start}, {carrier})"
+            case Load(source=view):
+                groups = list(range(len(self.coordinates))) if operands else self.groups_of(view)
+                offset = " + ".join([self.offset(view, groups), *operands])
+                return storage.load(self.argument(view), offset, self.mask(groups), view.dtype, view.bits)
+        return render.operation(expr, operands)
+
+    def _assign(self, text: str) -> str:
+        if text not in self._assigned:
+            self._assigned[text] = f"t{len(self._assigned)}"
+            self.lines.append(f"{self._assigned[text]} = {text}")
+        return self._assigned[text]

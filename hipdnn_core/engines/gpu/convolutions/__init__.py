@@ -1,1 +1,0 @@
-"""The steps that run convolutions, and their tile rules."""

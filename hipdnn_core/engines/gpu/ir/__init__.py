@@ -1,0 +1,1 @@
+"""What lowerings speak in: typed expressions, views of memory, data types and launches."""

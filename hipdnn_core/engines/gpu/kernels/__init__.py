@@ -1,1 +1,0 @@
-"""Triton functions. Only compiling and interpreting import them."""

@@ -1,0 +1,1 @@
+"""Attention's Triton code."""

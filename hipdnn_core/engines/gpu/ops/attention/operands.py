@@ -1,0 +1,217 @@
+"""How attention's kernels reach tensors that may be ragged or paged."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .....graph.node import Node
+from .....graph.tensor import TensorAttributes
+from .....graph.types import DataType
+from .....ops.attention import describe, joins_heads, length_port, scale_blocks
+from ...codegen.accessors import Space
+from ...fusion.planner import Planner
+from ...ir.dtypes import NATIVE_FP8, OCP_FP8
+from ...ir.expressions import Epilogue, Expr, constant, load, number
+from ...ir.launch import Descriptor, Fused, Record
+from ...ir.scalars import power_of_two, size
+from ...ir.views import INT32_LIMIT, View, temporary
+from .. import sequences
+from ..gemm.products import padded_strides
+from ..quantization.lowering import element_scales
+
+FLOAT, INT32, INT64 = DataType.FLOAT, DataType.INT32, DataType.INT64
+Parts = tuple[tuple[int, int], ...]
+ABSENT = Record("attention.kernels.common.Rows", {})
+
+
+def function_of(value: Expr, epilogue: Epilogue | None = None, dims: tuple[int, ...] = ()) -> Fused:
+    """Takes the epilogue's results, and one coordinate and mask for each of these dims: batch, head, row and column."""
+    space = Space(dims, *([axis] for axis in range(len(dims))), uniform=2)
+    return space.mapper(epilogue or Epilogue(dims), value)
+
+
+def times(value: Expr, *factors: Expr | None) -> Expr:
+    for factor in filter(None, factors):
+        value *= factor
+    return value
+
+
+def depth_parts(depth: int, narrowest: int) -> Parts:
+    """The starts and widths of at most two powers of two that cover a head size."""
+    whole = power_of_two(depth, narrowest)
+    rest = power_of_two(depth - whole // 2, max(narrowest, 32))
+    return ((0, whole // 2), (whole // 2, rest)) if rest < whole // 2 else ((0, whole),)
+
+
+@dataclass
+class Rows:
+    """A tensor as (place, head, row, depth). A ragged one's place counts elements, so its first stride is 1."""
+
+    view: View
+    group: int
+    start: Expr | None = None
+    step: int = 1
+    """Divides every place."""
+    table: "Rows | None" = None
+    dtype: DataType | None = None
+    """The type in which the kernel wants it."""
+    converts: bool = False
+    """Whether the hardware reads its fp8 type."""
+
+    @property
+    def parts(self) -> Parts:
+        return depth_parts(self.view.dims[3], 32 if self.view.bits == 8 else 16)
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether a kernel does more to it than load it: widen it, repeat it, or cut FLOAT into halves."""
+        repeats = any(count > 1 and not stride for count, stride in zip(self.view.dims[2:], self.view.strides[2:]))
+        return repeats or self.dtype != self.view.dtype or self.dtype == FLOAT
+
+    @property
+    def copyable(self) -> View | None:
+        """What a descriptor would describe. A ragged tensor's first axis goes in steps of 16 bytes."""
+        view = self.view
+        if self.start:
+            view = replace(view, dims=(INT32_LIMIT - 1, *view.dims[1:]), strides=(self.step, *view.strides[1:]))
+        is_plain = view.dtype == self.dtype or self.converts
+        return view if is_plain and not self.table and view.fits_descriptor(3) else None
+
+    def reader(self, copied_rows: int = 0, parts: Parts | None = None) -> Record:
+        """With `copied_rows`, the copy engine fetches blocks of that many rows."""
+        value, parts = load(self.view), parts or self.parts
+        access = _space(self.view).reader(
+            value if self.converts else value.to(self.dtype or value.dtype), self.converts
+        )
+        fields = self.fields(parts) | {"access": access}
+        if self.converts and self.dtype != self.view.dtype:
+            fields["TYPE"] = self.dtype
+        if self.table:
+            pages, _, page, _ = self.view.dims
+            fields |= {"table": self.table.reader(), "PAGE": max(page, 1), "pages": size(pages)}
+        if copied_rows and (view := self.copyable):
+            copies = tuple(Descriptor(view, (1, 1, copied_rows, width)) for _, width in parts)
+            fields |= {"copies": copies, "STEP": self.step, "access": 0, "ACCESS": 0}
+        return Record("attention.kernels.common.Rows", fields)
+
+    def fields(self, parts: Parts) -> dict[str, Any]:
+        start = self.start and sequences.per_sequence(self.start)
+        return {"DEPTH": self.view.dims[3], "PARTS": parts, "GROUP": self.group, "start": start}
+
+
+def _space(view: View) -> Space:
+    return Space(view.dims, [0], [1], [2], [3], uniform=2)
+
+
+class Operands:
+    """A node's tensors. Get them all before the step is added."""
+
+    def __init__(self, node: Node, planner: Planner) -> None:
+        self.node, self.planner, self.size = node, planner, describe(node)
+        self.blocks = scale_blocks(node)
+
+    def factor(self, *ports: str) -> Expr | None:
+        """The product of those one-element tensors that the node has. Block scales are applied on reading."""
+        present = [port for port in ports if port in self.node and port.removeprefix("descale_") not in self.blocks]
+        factors = [self.planner.read(self.node[port]).to(FLOAT) for port in present]
+        return times(*factors) if factors else None
+
+    def exact_type(self, port: str) -> DataType:
+        """The narrowest type that is known to hold the operand."""
+        if port in self.blocks:
+            return DataType.BFLOAT16
+        return self.planner.read(self.node[port]).narrowest.dtype
+
+    def rows(self, port: str, dtype: DataType) -> Rows:
+        tensor, target = self.node[port], self.planner.target
+        view = self._dequantized(port) if port in self.blocks else self.planner.view(tensor, self.exact_type(port))
+        rows = self.placed(tensor, view)
+        rows.dtype = dtype
+        rows.converts = view.dtype in OCP_FP8 and target.converts_fp8
+        rows.converts |= dtype in NATIVE_FP8
+        if table := self.node.get(f"page_table_{port}"):
+            rows.table = self.placed(table, self.planner.view(table), turned=False)
+            rows.table.group = 1
+        return rows
+
+    def placed(self, tensor: TensorAttributes, view: View, turned: bool = True) -> Rows:
+        view = view.transposed(self.size.bhsd((0, 1, 2, 3))) if turned else view
+        view = sequences.unaligned(view) if view.dims[3] == 1 else view
+        rows = Rows(view, max(self.size.heads // max(view.dims[1], 1), 1))
+        if sequences.is_ragged(tensor):
+            rows.view, rows.start, rows.step = sequences.ragged_view(self.planner, tensor, view)
+        return rows
+
+    def length(self, side: str) -> Expr:
+        """Of each sequence on the side `q` or `kv`."""
+        port = length_port(self.node, side)
+        most = number(self.size.queries if side == "q" else self.size.keys, INT32)
+        if port is None:
+            return most
+        tensor = self.node[port]
+        if port in ("q", "k", "v"):
+            length = sequences.ragged_length(self.planner, tensor, self.size.bhsd(tensor.strides)[2])
+        elif port.startswith("cu_"):
+            length = sequences.cumulative_length(self.planner, tensor)
+        else:
+            length = sequences.entry(self.planner, tensor)
+        return sequences.clamped(length, most)
+
+    def amax(self, port: str) -> View | None:
+        """A float32 that is zero before the step, for the kernel to raise."""
+        if (tensor := self.node.get(port)) is None:
+            return None
+        view = self.planner.destination(tensor) if tensor.dtype == FLOAT else temporary(tensor.dims, FLOAT)
+        self.planner.store(constant(0.0), view)
+        return view
+
+    def _dequantized(self, port: str) -> View:
+        tensor, dtype, joined = self.node[port], DataType.BFLOAT16, joins_heads(self.node, port)
+        scales = element_scales(self.planner, self.node[f"descale_{port}"], self.blocks[port], tensor.dims, joined)
+        view = temporary(tensor.dims, dtype, padded_strides(tensor.dims, 3, dtype, 128))
+        self.planner.store(times(self.planner.read(tensor).to(FLOAT), scales.to(FLOAT)), view)
+        return view
+
+
+class Output:
+    """One of a kernel's results. Pointwise ops on a dense one become the kernel's epilogue."""
+
+    def __init__(self, operands: Operands, port: str, gain: Expr | None = None, scale: Expr | None = None) -> None:
+        """The kernel's value is multiplied by `gain`, then has its amax taken, and is then multiplied by `scale`."""
+        self._planner, self._tensor, self._gain = operands.planner, operands.node[port], gain
+        self._order = operands.size.bhsd((0, 1, 2, 3))
+        self._amax_tensor, self.amax = operands.node.get(f"amax_{port}"), operands.amax(f"amax_{port}")
+        self._rows = operands.placed(self._tensor, View.of(self._tensor))
+        self.epilogue = Epilogue(self._tensor.dims)
+        self._value = times(self.epilogue.result(FLOAT), scale)
+
+    def define(self) -> None:
+        """Call this once the step has been added."""
+        if self._rows.start:
+            self.epilogue.stores.append((self._value.to(self._tensor.dtype), View.of(self._tensor)))
+        else:
+            self._planner.define(self._tensor, self._value)
+        if self.amax:
+            self._planner.define(self._amax_tensor, load(self.amax))
+
+    def writer(self, parts: Parts) -> Record:
+        view, epilogue = self._rows.view, self.epilogue
+        if self._rows.start:
+            space, epilogue = _space(view), replace(epilogue, stores=[(epilogue.stores[0][0], view)])
+        else:
+            space = Space(epilogue.dims, *([axis] for axis in self._order), uniform=2)
+            if view.dims[3] == 1:
+                epilogue = replace(
+                    epilogue, stores=[(value, sequences.unaligned(home)) for value, home in epilogue.stores]
+                )
+        fields = self._rows.fields(parts) | {"access": space.writer(epilogue), "amax": self.amax}
+        if self._gain:
+            given = Epilogue(())
+            fields["gain"] = function_of(times(given.result(FLOAT), self._gain), given)
+        return Record("attention.kernels.common.Rows", fields)
+
+
+def add_step(planner: Planner, step: Any, outputs: list[Output], *writes: View | None) -> None:
+    written = [view for view in (*writes, *(output.amax for output in outputs)) if view]
+    planner.add(step, *(output.epilogue for output in outputs), writes=written)
+    for output in outputs:
+        output.define()

@@ -1,0 +1,185 @@
+"""Attention's options, as the expressions that its kernels apply to a block of scores."""
+
+import math
+from typing import Any
+
+from .....graph.node import Node
+from .....graph.tensor import TensorAttributes
+from .....graph.types import DataType
+from .....ops.attention import MASK_TILE, length_port, narrow_type, score_path
+from .....ops.pointwise import PointwiseMode, operand_ports
+from ...codegen.accessors import Space
+from ...fusion.planner import Planner
+from ...ir.dtypes import holds
+from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, load, number, where
+from ...ir.launch import Fused, Record
+from ...ir.primitives import Op
+from ...ir.scalars import extent, real, size
+from ..pointwise.lowering import evaluate
+from ..sequences import per_sequence
+from .operands import FLOAT, INT32, INT64, Operands, function_of, times
+
+LOG2_E = math.log2(math.e)
+
+
+def operand_type(operands: Operands, ports: list[str], may_stay_fp8: bool = False) -> DataType:
+    """The fastest type that holds all of these operands exactly."""
+    node, target = operands.node, operands.planner.target
+    types = {operands.exact_type(port) for port in ports}
+    if DataType.DOUBLE in (*types, node.compute_type):
+        raise node.unsupported("attention in DOUBLE runs on the reference engine only")
+    rounds_alike = types == {narrow_type(node, "q")} <= {DataType.FP8_E4M3, DataType.FP8_E5M2}
+    if may_stay_fp8 and rounds_alike and target.has_fp8_attention:
+        return types.pop()
+    halves = (DataType.HALF, DataType.BFLOAT16)
+    return next((shared for shared in halves if all(holds(shared, dtype) for dtype in types)), FLOAT)
+
+
+def _precision(planner: Planner) -> str:
+    """Where the matrix units have no float32, three products of its TF32 halves keep about 21 bits."""
+    if planner.tf32:
+        return "tf32"
+    return "ieee" if planner.target.has_float32_mma else "tf32x3"
+
+
+class Scores:
+    def __init__(self, operands: Operands, dtype: DataType) -> None:
+        node, planner = self.node, self.planner = operands.node, operands.planner
+        self.operands, self.size, self.dtype = operands, operands.size, dtype
+        self.has_lengths = bool(length_port(node, "q") or length_port(node, "kv"))
+        value = node.attr("attn_scale_value")
+        self.scale = operands.factor("scale") if value is None else number(value)
+
+        self._epilogue = Epilogue(self.size.scores)
+        product = self._epilogue.result(FLOAT)
+        self._known: dict[TensorAttributes, Expr] = {}
+        factors = list(filter(None, (self.scale, operands.factor("descale_q", "descale_k"))))
+        scaled = times(product, times(*factors)) if factors else product
+        score = self._biased(self.modified("score", scaled))
+        self.reads_tensors = any(
+            isinstance(part, Load) and math.prod(part.source.dims) > 1 for part in score.subexpressions
+        )
+
+        self._fields: dict[str, Any] = {
+            "batch": size(self.size.batch),
+            "heads": size(self.size.heads),
+            "queries": size(self.size.queries),
+            "keys": (extent if self.reads_tensors else size)(self.size.keys),
+            "count_queries": per_sequence(operands.length("q")),
+            "count_keys": per_sequence(operands.length("kv")),
+            "BOTTOM_RIGHT": self.size.bottom_right,
+            "PRECISION": _precision(planner) if dtype == FLOAT else "ieee",
+            "left": None if self.size.left is None else size(self.size.left),
+            "right": None if self.size.right is None else size(self.size.right),
+            "shown": self._shown(),
+            "narrow": self.narrowing("q", "scale_s"),
+            **self._dropout(),
+        }
+        # One fused multiply-add then does the scale and the subtraction, at the price of a rounding of the maximum.
+        is_known = "scale" not in node and not operands.factor("descale_q", "descale_k")
+        factor = (1.0 if value is None else value) * LOG2_E
+        if (
+            score is scaled
+            and is_known
+            and 1e-30 < factor < 1e30
+            and dtype != FLOAT
+            and not node.options.get("unfuse_fma")
+        ):
+            self._fields["factor"] = real(factor)
+        else:
+            self._fields["score"] = function_of(score, self._epilogue, self.size.scores)
+
+    @property
+    def record(self) -> Record:
+        return Record("attention.kernels.common.Scores", self._fields)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a block of scores needs no registers beyond its own."""
+        return not (self.reads_tensors or "score" in self.node or self._fields.get("kept"))
+
+    @property
+    def may_retreat(self) -> bool:
+        """Whether a block may start at any key."""
+        return not (self.reads_tensors or self._fields.get("seed") or self._fields["shown"])
+
+    def modified(self, port: str, given: Expr) -> Expr:
+        """What the `score_mod` callback on this port makes of `given`."""
+        if port not in self.node:
+            return given
+        known, result = self._known, self.node[f"modified_{port}"]
+        known[self.node[port]] = given
+        for node in score_path(self.planner.graph, result):
+            mode, out = node.attr("operation"), node["out_0"]
+            tensors = [] if mode == PointwiseMode.GEN_INDEX else [node[name] for name in operand_ports(mode)]
+            if out not in known:
+                known[out] = evaluate(node, [known.get(t) or self.planner.read(t) for t in tensors]).to(out.dtype)
+                known[out].labels += (node.name,)
+        return (known.get(result) or self.planner.read(result)).to(FLOAT)
+
+    def gradient(self, factor: Expr | None) -> Fused | None:
+        """From the product and the gradient of the score to that of the product, unless they are the same."""
+        epilogue = Epilogue(self.size.scores, list(self._epilogue.results))
+        given = epilogue.result(FLOAT)
+        value = times(self.modified("dscore", given), factor)
+        return None if value is given else function_of(value, epilogue, self.size.scores)
+
+    def narrowing(self, port: str, scale: str) -> Fused | None:
+        """Scales an operand of a product, and rounds it to the fp8 type of the port unless the product itself will."""
+        if scale not in self.node:
+            return None
+        epilogue, dtype = Epilogue(()), narrow_type(self.node, port)
+        value = times(epilogue.result(FLOAT), self.operands.factor(scale))
+        return function_of(value.to(dtype) if dtype and dtype != self.dtype else value, epilogue)
+
+    def sink(self) -> Fused | None:
+        if "sink_token" not in self.node:
+            return None
+        dims = (*self.size.scores[:2], 1, 1)
+        return Space(dims, [0], [1], uniform=2).mapper(Epilogue(dims), self._read("sink_token"))
+
+    def _read(self, port: str) -> Expr:
+        return self.planner.read(self.node[port]).to(FLOAT)
+
+    def _biased(self, score: Expr) -> Expr:
+        if "attn_mask" in self.node:
+            score += self._read("attn_mask")
+        if self.node.attr("alibi_mask"):
+            head, row, column = (index_along(axis, self.size.scores) for axis in (1, 2, 3))
+            whole = number(2 ** int(math.log2(max(self.size.heads, 1))))
+            slope = apply(Op.EXP2, -8 / whole * where(head < whole, head + 1.0, head - whole + 0.5))
+            score += slope * (column - row)
+        return score
+
+    def _shown(self) -> Fused | None:
+        if "block_mask" not in self.node:
+            return None
+        mask, dims = self.planner.view(self.node["block_mask"]), self.size.scores
+        row, tile = (index_along(axis, dims) // MASK_TILE for axis in (2, 3))
+        shift = row * number(mask.strides[2], INT64) + tile // 8 * number(mask.strides[3], INT64)
+        byte = load(mask.sliced([*map(range, mask.dims[:2]), range(1), range(1)]), shift)
+        return function_of((byte.to(INT32) >> tile % 8 & 1).differs(0), dims=dims)
+
+    def _dropout(self) -> dict[str, Any]:
+        node, epilogue, fields = self.node, Epilogue(self.size.scores), {}
+        given = epilogue.result(FLOAT)
+        factor = self._read("dropout_mask") if "dropout_mask" in node else None
+        if probability := node.attr("dropout_probability"):
+            factor = number(1 / (1 - probability))
+            fields = {port: function_of(self.planner.read(node[port]).to(INT64)) for port in ("seed", "offset")}
+        value = times(given, factor, self.operands.factor("dropout_scale"))
+        if value is given:
+            return {}
+        kept = function_of(value, epilogue, self.size.scores)
+        return {**fields, "probability": real(probability) if probability else None, "kept": kept}
+
+
+def dump_dropout(node: Node, planner: Planner, operands: Operands) -> None:
+    """Defines `rng_dump`, which needs no attention kernel."""
+    if "rng_dump" in node:
+        dims, pitch = operands.size.scores, operands.size.dropout_pitch
+        seed, offset = (planner.read(node[port]).to(INT64) for port in ("seed", "offset"))
+        index = iota(dims, (dims[1] * dims[2] * pitch, dims[2] * pitch, pitch, 1))
+        threshold = number(node.attr("dropout_probability"))
+        kept = apply(Op.PHILOX_UNIFORM, seed, offset, index) >= threshold
+        planner.define(node["rng_dump"], kept)

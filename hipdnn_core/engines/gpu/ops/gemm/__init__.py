@@ -1,0 +1,1 @@
+"""GEMM, and what every kernel on the matrix units shares."""

@@ -1,0 +1,1 @@
+"""GEMM's Triton code."""

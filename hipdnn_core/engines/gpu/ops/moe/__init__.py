@@ -1,0 +1,1 @@
+"""Grouped GEMMs for mixtures of experts."""

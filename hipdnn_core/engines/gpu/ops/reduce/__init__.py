@@ -1,0 +1,1 @@
+"""Reductions with arithmetic before, between and after them: norms, softmax and `reduction`."""

@@ -1,0 +1,92 @@
+"""Pooling and interpolation, and their gradient."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .....graph.node import Node
+from .....graph.tensor import TensorAttributes
+from .....graph.types import DataType
+from .....ops.convolution import MAX_SPATIAL_DIMS
+from .....ops.resample import Axis, axes_of, indexes_window, padding_of, resample, resample_backward
+from ...codegen.accessors import Space
+from ...configs.elementwise import TileConfig, resample_configs
+from ...fusion.planner import Planner, lowers
+from ...fusion.steps import Step
+from ...ir.dtypes import holds
+from ...ir.expressions import Epilogue, constant
+from ...ir.launch import Launch, Record
+from ...ir.scalars import cdiv, extent, size
+from ...ir.views import INT32_LIMIT
+from ..conv.windows import ONE, divisor, is_planar, pixel_axes, pixel_count, spatial_groups
+
+_NO_AXIS = Record("resample.kernels.Axis", {"places": ONE})
+
+
+class Resample(Step[TileConfig]):
+    def __init__(self, node: Node, planner: Planner, source: TensorAttributes, result: TensorAttributes) -> None:
+        self.node, self.axes, self.epilogue = node, axes_of(node), Epilogue(result.dims)
+        self.values = {port: planner.read(tensor).narrowest for port, tensor in node.inputs.items()}
+        value = planner.read(source).narrowest
+        is_single = holds(DataType.FLOAT, value.dtype) and result.dtype != DataType.DOUBLE
+        self.dtype = DataType.FLOAT if is_single else DataType.DOUBLE
+        self._planar = is_planar(value, source.dims)
+        self._source_space = Space(source.dims, [0], *spatial_groups(len(source.dims)), [1], uniform=4)
+        self._space = Space(result.dims, pixel_axes(len(result.dims)), [1])
+        self._taps = math.prod(axis.window for axis in self.axes)
+        spans = [
+            (axis.in_size + axis.window) * axis.denominator + (axis.out_size + 1) * axis.step + abs(axis.shift)
+            for axis in self.axes
+        ]
+        largest = max(*self._space.sizes, math.prod(source.dims[2:]), self._taps, *spans)
+        self.is_wide = largest >= INT32_LIMIT // 2
+
+    def choices(self) -> Sequence[TileConfig]:
+        return resample_configs(self.epilogue.dims[1], self._planar)
+
+    def launches(self, config: TileConfig) -> Iterable[Launch]:
+        node, (images, channels, *sizes) = self.node, self.epilogue.dims
+        index, writer = node.get("index"), self._space.writer(self.epilogue)
+        readers = {port: self._source_space.reader(value) for port, value in self.values.items()}
+        arguments: dict[str, Any] = {
+            "axes": (_NO_AXIS,) * (MAX_SPATIAL_DIMS - len(sizes)) + tuple(map(self._argument, self.axes, sizes)),
+            "pixels": pixel_count(images, math.prod(sizes), self.is_wide),
+            "channels": extent(channels),
+            "MODE": node.attr("resample_mode").name,
+            "PADDING": padding_of(node).name,
+            "INDEX": index and ("window" if indexes_window(index) else "image"),
+            "TYPE": self.dtype,
+            "BM": config.m,
+            "BN": config.n,
+            "PLANAR": self._planar,
+        }
+        programs = cdiv(self._space.sizes[0], config.m) * cdiv(channels, config.n)
+        if node.op is resample:
+            yield Launch(
+                "resample.kernels.resample", programs, config, arguments | readers | {"y": writer, "TAPS": self._taps}
+            )
+        else:
+            arguments |= {"chosen": readers.get("index")}
+            yield Launch(
+                "resample.kernels.resample_gradient", programs, config, arguments | {"dy": readers["dy"], "dx": writer}
+            )
+
+    def _argument(self, axis: Axis, written: int) -> Record:
+        """A pooling's steps are compiled in. An interpolation's follow the sizes, so they are not."""
+        passed = ["in_size", "out_size"] + ["step", "shift", "denominator"] * (axis.denominator > 1 or self.is_wide)
+        fields = {name: size(value, self.is_wide) if name in passed else value for name, value in vars(axis).items()}
+        return Record("resample.kernels.Axis", {"places": divisor(written, self.is_wide), **fields})
+
+
+@lowers(resample, resample_backward)
+def _resample(node: Node, planner: Planner) -> None:
+    source, result = (node["x"], node["y"]) if node.op is resample else (node["dy"], node["dx"])
+    if 0 in source.dims:
+        for tensor in node.outputs.values():
+            planner.define(tensor, constant(0))
+        return
+    step = Resample(node, planner, source, result)
+    planner.add(step, step.epilogue)
+    planner.define(result, step.epilogue.result(step.dtype))
+    if "index" in node.outputs:
+        planner.define(node["index"], step.epilogue.result(DataType.INT64 if step.is_wide else DataType.INT32))

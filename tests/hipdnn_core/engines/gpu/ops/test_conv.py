@@ -1,0 +1,235 @@
+"""What the case table cannot say of the convolution kernels: their variants, launches, workspace and tile rules."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_device, find_target
+from hipdnn_core.engines.gpu import engine
+from hipdnn_core.engines.gpu.backend import build as building
+from hipdnn_core.engines.gpu.ops.conv import lowering as convolution
+from hipdnn_core.engines.gpu.ops.conv import windows
+from hipdnn_core.engines.gpu.ops.resample import lowering as resample
+from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES
+from hipdnn_core.testing.cases.convolution import DIRECTIONS, Problem
+from tests.gpu_graphs import checked_plan, kernels, new_case
+
+HOPPER = find_device("interpreter:sm_90")
+
+
+def case_of(op, problem, dtype=DataType.HALF, layout="permuted"):
+    DIRECTIONS[op](problem, case := new_case(dtype, layout))
+    return case
+
+
+def same(batch, side, channels, filters, taps=3, groups=1, stride=1):
+    out = -(-side // stride)
+    x, w = (batch, channels, side, side), (filters, channels // groups, taps, taps)
+    return Problem(x, w, (batch, filters, out, out), (taps // 2,), stride=(stride,))
+
+
+@pytest.fixture
+def hopper(device):
+    if device.kind is DeviceKind.GPU and not device.target.has_tma:
+        pytest.skip("this GPU has no copy engine")
+    return device if device.kind is DeviceKind.GPU else Device(device.kind, find_target("sm_90"))
+
+
+@pytest.fixture
+def copies_always_pay(monkeypatch):
+    monkeypatch.setattr(convolution, "WORTH_A_COPY", 0)
+    monkeypatch.setattr(convolution, "_LEAST_WORK", 0)
+
+
+SHAPES = {
+    "same": Problem((5, 40, 4, 6), (24, 40, 3, 3), (5, 24, 4, 6), (1,)),
+    "flipped_groups": Problem((3, 128, 3, 4), (128, 64, 2, 3), (3, 128, 3, 3), (1, 0), (0, 1), mode="CONVOLUTION"),
+    "strided": Problem((3, 16, 7, 6), (16, 16, 3, 1), (3, 16, 2, 3), (1, 0), stride=(3, 2), dilation=(2,)),
+    "3d": Problem((2, 16, 2, 3, 4), (16, 16, 2, 1, 2), (2, 16, 1, 3, 3)),
+    "one_by_one": Problem((3, 72, 5, 5), (80, 72, 1, 1), (3, 80, 5, 5)),
+}
+VARIANTS = [
+    *((op, "swap", 2) for op in DIRECTIONS),
+    ("conv_fprop", "copy+swap+store", 1),
+    ("conv_fprop", "copy", 1),
+    ("conv_dgrad", "copy+store", 1),
+    ("conv_wgrad", "copy+row", 2),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "variant", "splits", "shape"),
+    [
+        (*each, shape)
+        for each in VARIANTS
+        for shape in SHAPES
+        if (shape, *each[:2]) != ("strided", "conv_dgrad", "copy+store")
+    ],
+)
+def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
+    knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
+    launched = kernels(checked_plan(case_of(op, SHAPES[shape]), hopper, knobs))
+    assert launched[0].startswith("copied") == ("copy" in variant)
+    assert launched[1:] == ["sum_parts"] * (splits > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("copies_always_pay")
+@pytest.mark.parametrize(
+    ("op", "problem", "dtype"),
+    [
+        ("conv_fprop", same(30, 4, 64, 56), DataType.HALF),
+        ("conv_fprop", same(120, 3, 64, 256, stride=2), DataType.BFLOAT16),
+        ("conv_fprop", same(16, 4, 128, 128), DataType.FP8_E4M3),
+        ("conv_fprop", same(16, 4, 128, 128, groups=16), DataType.HALF),
+        ("conv_dgrad", same(16, 4, 128, 128), DataType.INT8),
+        ("conv_dgrad", same(15, 4, 120, 512, taps=1), DataType.HALF),
+        ("conv_wgrad", same(17, 8, 128, 120), DataType.HALF),
+        ("conv_wgrad", same(17, 8, 64, 64, groups=8), DataType.BFLOAT16),
+    ],
+)
+def test_a_problem_that_fills_the_card_gets_the_copy_engine(op, problem, dtype, hopper):
+    one_unit = replace(hopper, target=replace(hopper.target, compute_units=1))
+    assert any(name.startswith("copied") for name in kernels(checked_plan(case_of(op, problem, dtype), one_unit)))
+
+
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_the_copying_variant_is_refused_for_planar_images(op):
+    with pytest.raises(GraphError, match="channels last"):
+        build_for(case_of(op, SHAPES["same"], layout="packed").lowered(), HOPPER, {"variant": "copy"})
+
+
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 120))])
+def test_a_random_geometry_matches_the_reference(seed, device, request):
+    draw = random.Random(seed)
+    rank, groups, batch = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 2, 3, 6]), draw.randint(1, 3)
+    channels, filters = draw.choice([1, 2, 3, 8, 24]), draw.choice([1, 2, 5, 8, 32])
+    taps, stride, dilation, pre, post = (
+        draw.choices(values, k=rank) for values in ([1, 2, 3, 4], [1, 1, 2, 3, 4], [1, 1, 2, 3], [0, 1, 5], [0, 1, 2])
+    )
+    room = [before + after - gap * (count - 1) - 1 for before, after, gap, count in zip(pre, post, dilation, taps)]
+    size = [max(-left, 1) + draw.randrange(5) for left in room]
+    out = [(count + left) // step + 1 for count, left, step in zip(size, room, stride)]
+    dims = (batch, groups * channels, *size), (groups * filters, channels, *taps), (batch, groups * filters, *out)
+    problem = Problem(*dims, pre, post, stride, dilation, draw.choice(["CONVOLUTION", "CROSS_CORRELATION"]))
+    if seed % 2:
+        request.getfixturevalue("copies_always_pay")
+    layout = draw.choice(["packed", "permuted", "padded"])
+    checked_plan(case_of(list(DIRECTIONS)[seed % 3], problem, layout=layout), device)
+
+
+@pytest.mark.usefixtures("copies_always_pay")
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_planar_operands_are_copied_to_channels_last_where_that_pays(op, device):
+    plan = checked_plan(case_of(op, SHAPES["same"], layout="packed"), device, {"splits": 1})
+    assert kernels(plan)[:2] == ["pointwise"] * 2
+
+
+@pytest.mark.usefixtures("copies_always_pay")
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_misaligned_buffers_need_no_more_workspace(op, device):
+    checked_plan(case_of(op, SHAPES["same"]), device, skew=1)
+
+
+@pytest.mark.parametrize(
+    "name", ["conv_fprop/bias_residual_relu", "conv_fprop/scaled_image", "conv_dgrad/relu_gradient"]
+)
+def test_pointwise_work_on_either_side_shares_the_launch(name):
+    assert len(kernels(build_for(CASES[name].on(DataType.HALF, "permuted").lowered(), HOPPER, {"splits": 1}).plan)) == 1
+
+
+@pytest.mark.parametrize("layout", ["packed", "permuted"])
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_the_workspace_holds_no_patch_matrix(op, layout):
+    problem = same(32, 56, 64, 64, taps=5)
+    plan = build_for(planned(op, problem, layout), HOPPER).plan
+    assert plan.workspace_size < 4 * 2 * np.prod(problem.x)  # the patches would take 25 times the image
+
+
+def planned(op, problem, layout):
+    """The graph, without the time that it takes to draw large inputs."""
+    case = new_case(DataType.HALF, layout)
+    case.input = lambda dims, declare=case.input: declare(dims, values=0)
+    DIRECTIONS[op](problem, case)
+    return case.lowered()
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("op", DIRECTIONS)
+@pytest.mark.parametrize(
+    ("problem", "layout"),
+    [
+        (same(0, 56, 64, 64), "permuted"),
+        (same(0, 14, 256, 256), "permuted"),
+        (same(0, 28, 128, 128), "packed"),
+        (same(0, 56, 256, 64, taps=1), "permuted"),
+        (same(0, 56, 128, 128, stride=2), "permuted"),
+        (same(0, 224, 3, 64, taps=7, stride=2), "permuted"),
+        (same(0, 28, 192, 192, taps=7, groups=192), "permuted"),
+    ],
+)
+def test_a_new_batch_size_gives_the_same_code(problem, layout, op, arch):
+    def sources(batch):
+        resized = replace(problem, x=(batch, *problem.x[1:]), y=(batch, *problem.y[1:]))
+        steps = engine.plan_steps(planned(op, resized, layout), device, {})
+        return [kernel.entry.source for kernel in building.build_kernels(steps, device, {})]
+
+    device = find_device(f"interpreter:{arch}")
+    # A strided convolution's boxes lie along the batch, which must nearly fill them.
+    assert sources(128) == sources(255) == sources(96 if problem.stride == (1,) else 112)
+
+
+@pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad", "conv_wgrad"])
+def test_a_stride_past_32_bits_reads_as_a_compact_copy(op, device):
+    problem, place = same(3, 4, 2, 2), "cpu" if device.ordinal < 0 else "cuda"
+    compact, spread = case_of(op, problem, layout="packed"), new_case()
+    (want,) = run_plan(build_for(compact.lowered(), device), compact.inputs).values()
+    far = lambda dims: (2**30 + 64, 16, 4, 1) if dims == problem.x else None  # noqa: E731
+    spread.input = lambda dims, declare=spread.input: declare(dims, strides=far(dims))
+    spread.output = lambda t, dims, dtype, declare=spread.output: declare(t, dims, dtype, far(dims))
+    DIRECTIONS[op](problem, spread)
+    graph, buffers = spread.lowered(), {}
+    for uid, values in {**compact.inputs, 3: np.full_like(want, np.nan)}.items():
+        # Memory that is never touched costs nothing.
+        memory = torch.empty(2**31 + 256 if far(values.shape) else values.size, dtype=torch.half, device=place)
+        buffers[uid] = memory.as_strided(values.shape, graph.tensors[uid].strides).copy_(torch.from_numpy(values))
+    build_for(graph, device, {"splits": 1}).run(buffers, None, device, 0)
+    torch.testing.assert_close(buffers[3].cpu(), torch.from_numpy(want))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{op}/{option}" for op in DIRECTIONS for option in ("dilated", "depthwise_strided")),
+        *(f"{op}/{option}" for op in ("resample", "resample_backward") for option in ("max_edge_padded", "bilinear")),
+    ],
+)
+def test_coordinates_in_64_bits_give_the_same_result(name, device, monkeypatch):
+    for module in (windows, resample):
+        monkeypatch.setattr(module, "INT32_LIMIT", 0)
+    checked_plan(CASES[name].on(DataType.HALF, "permuted"), device)
+
+
+def test_a_huge_stride_launches_only_the_phases_that_have_targets(device):
+    problem = Problem((1, 2, 3, 2), (3, 2, 2, 2), (1, 3, 1, 1), stride=(2**24, 2**24 - 1), dilation=(2, 1))
+    assert checked_plan(case_of("conv_dgrad", problem), device).explain()[0].details["programs"] == 6
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 56, 641, 2**20 + 1, 2**31 - 1])
+def test_a_divisor_is_exact_for_every_32_bit_index(count):
+    _, factor, shift = (number.value for number in windows.divisor(count, False))
+    last = (2**31 - 1) // count * count
+    assert factor < 2**32
+    assert all(index * factor >> shift == index // count for index in (0, count - 1, count, last - 1, last, 2**31 - 1))
+
+
+@pytest.mark.parametrize("name", ["max", "max_zero_padded", "average_without_padding", "bilinear", "nearest"])
+def test_infinities_and_nans_reach_only_the_windows_that_hold_them(name, device):
+    case = CASES[f"resample/{name}"].on(DataType.HALF, "permuted")
+    x = case.inputs[1]
+    x[0, 0], x[0, 1, 0, 0], x[1, 1, 2, 3], x[1, 2, -1, -1] = -np.inf, np.inf, np.nan, np.inf
+    checked_plan(case, device)
