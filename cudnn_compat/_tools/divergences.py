@@ -28,7 +28,64 @@ KERNEL_PACKAGES = _absent(
     "cudnn.sdpa cudnn.frost cudnn.fla cudnn.engines cudnn.torch cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
 )
 
+FRONTEND = Divergence(
+    "cuDNN",
+    "`import cudnn`",
+    "NVIDIA's package needs an NVIDIA GPU. With the alias, the import gives this one.",
+    "Start the program with `cudnn-compat run`, or import `cudnn_compat`.",
+    kind=Kind.SERVED,
+)
+TORCH_ATTENTION = Divergence(
+    "PyTorch",
+    "The cuDNN attention backend: `SDPBackend.CUDNN_ATTENTION`, `enable_cudnn_sdp`, `can_use_cudnn_attention`",
+    'On ROCm, PyTorch alone stops with "No available kernel" or takes another backend. Our route serves it.',
+    "Start the program with `cudnn-compat run`, or call `cudnn_compat.torch.install()`.",
+    "torch.*.CUDNN_ATTENTION torch.*.enable_cudnn_sdp torch.*can_use_cudnn_attention",
+    Kind.SERVED,
+)
+JAX = _absent(
+    "JAX",
+    '`implementation="cudnn"`, `jax._src.cudnn`',
+    "Out of reach: XLA calls cuDNN from C++.",
+    'Pass `implementation="xla"`, or leave it out.',
+    "jax._src.cudnn jax._src.cudnn.*",
+)
+NATIVE_CODE = _absent(
+    "cuDNN",
+    "C++ and compiled code, `libcudnn.so` through `ctypes`, CuPy's `cudnn` module",
+    "Out of reach: this package replaces Python modules, and has no C++ header or library.",
+    "Declare the graph in Python, where `cudnn_compat.cudnn_frontend` has the C++ names, or port to MIOpen or hipDNN.",
+    "cupy*.cudnn cupy*.cudnn.* nvidia.cudnn nvidia.cudnn.*",
+)
+
 DIVERGENCES = (
+    FRONTEND,
+    TORCH_ATTENTION,
+    Divergence(
+        "PyTorch",
+        "The operators `aten._scaled_dot_product_cudnn_attention`, `_cudnn_attention_*`, `cudnn_convolution*`",
+        "On ROCm, PyTorch alone raises that it was not compiled with cuDNN. Our route serves them.",
+        TORCH_ATTENTION.advice,
+        " ".join(
+            f"{owner}.{name}"
+            for owner in ("torch", "torch.ops.aten")
+            for name in ("_scaled_dot_product_cudnn_attention*", "_cudnn_attention_*", "cudnn_convolution*")
+        ),
+        Kind.SERVED,
+    ),
+    _absent(
+        "PyTorch",
+        "The other cuDNN operators, such as `cudnn_batch_norm`, `cudnn_grid_sampler` and `_cudnn_rnn`",
+        "On ROCm, PyTorch raises that it was not compiled with cuDNN, and our route leaves them alone.",
+        "Call the ordinary function, such as `batch_norm`, `grid_sample`, `nn.LSTM` or `ctc_loss`.",
+        " ".join(
+            f"{owner}.{name}*"
+            for owner in ("torch", "torch.ops.aten")
+            for name in ("cudnn_batch_norm", "cudnn_grid", "cudnn_affine", "_cudnn_rnn", "_cudnn_ctc", "_cudnn_init")
+        ),
+    ),
+    JAX,
+    NATIVE_CODE,
     KERNEL_PACKAGES,
     _absent(
         "cuDNN 1.35",

@@ -1,4 +1,4 @@
-"""Lists the `cudnn_frontend` names that a C++ source uses, each at its first use. It reads tokens, not types."""
+"""Finds cuDNN in a C++ source, and lists each `cudnn_frontend` name at its first use. It reads tokens, not types."""
 
 import importlib
 import re
@@ -10,18 +10,31 @@ from types import ModuleType
 from typing import Any
 
 from .findings import Finding, Kind
+from .rules import native_use
 
 _NAMESPACE = "cudnn_frontend"
-_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_NOT_CODE = re.compile(
+    r"""(include[ \t]*"[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL
+)
+_USE = re.compile(
+    r"""^[ \t]*#[ \t]*include[ \t]*[<"](?:[\w/]*/)?cudnn(?:_frontend\w*|_graph|_backend|_ops|_cnn|_adv)?\.h[>"]"""
+    r"|\bcudnn[A-Z]\w*(?:_t\b|(?=\s*\())|\bcudnn_frontend\b|\bfe::graph::\w+|\bat::\w*cudnn_\w+",
+    re.MULTILINE,
+)
 _QUALIFIED = re.compile(r"\b\w+(?:::\w+)*")
 _METHOD_CALL = re.compile(r"(?:\.|->)\s*(\w+)\s*\(")
 _ADVICE = "Write this part with the graph API, as `dir(fe.graph)` lists it."
 
 
 def scan_cpp(source: str) -> list[Finding]:
-    code = _NOT_CODE.sub(lambda match: "\n" * match[0].count("\n") + " ", source)
-    if _NAMESPACE not in source and not re.search(r"\bfe::graph::", code):
+    code = _NOT_CODE.sub(lambda match: match[1] or "\n" * match[0].count("\n") + " ", source)
+    if not (use := _USE.search(code)):
         return []
+    native = Finding(code.count("\n", 0, use.start()) + 1, *native_use(use[0].strip()))
+    return [native, *_frontend_names(code)] if _NAMESPACE in code or "fe::graph::" in code else [native]
+
+
+def _frontend_names(code: str) -> list[Finding]:
     findings: dict[str, Finding] = {}
     for position, name, counterpart in sorted([*_qualified_names(code), *_methods(code)], key=lambda use: use[0]):
         if name not in findings:

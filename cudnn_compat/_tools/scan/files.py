@@ -1,94 +1,63 @@
-"""Which files a scan reads, and how."""
+"""Scans one file. Only a file that mentions cuDNN can matter, so no other is parsed."""
 
-import ast
-import json
-import os
+import io
 import re
-import warnings
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
+from pathlib import PurePath
 
+from . import rules
 from .cpp import scan_cpp
-from .findings import Finding, Kind
-from .python import scan_python
+from .findings import BAD_SOURCE, Finding, mentions_cudnn, unreadable
+from .notebooks import scan_cells, scan_notebook
+from .python import parse, scan_python
+from .sources import READ_ERRORS, Form, Search, Source
 
-_CPP = {".cpp", ".cc", ".cxx", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh"}
-_SUFFIXES = {".py", ".ipynb", *_CPP}
-_PYTHON_CELL_MAGICS = "time|timeit|capture|prun|writefile"
-_BAD_SOURCE = SyntaxError, ValueError, RecursionError, MemoryError
-
-
-def scan_paths(paths: Iterable[Path]) -> Iterator[tuple[Path, list[Finding]]]:
-    """Each file with its findings. Hidden folders and virtual environments are passed over unless they are named."""
-    seen = set()
-    for path in paths:
-        errors: list[OSError] = []
-        for file in _files_under(path, errors) if os.path.isdir(path) else [path]:
-            if (real := os.path.realpath(file)) not in seen:
-                seen.add(real)
-                yield file, scan_file(file)
-        yield from ((Path(error.filename), [_unreadable(error)]) for error in errors)
+_SHEBANG = re.compile(rb"#!.*\b(python|uv run)")
+_LIBRARIES = [re.compile(name.encode()) for name in rules.LIBRARY.split("|")]  # apart, each has a fast literal prefix
+_CHUNK = 1 << 24
+_LONGEST_LINE = 256
 
 
-def scan_file(path: Path) -> list[Finding]:
+def scan_source(source: Source, search: Search) -> Iterator[tuple[PurePath, list[Finding]]]:
+    """The file with its findings; for an archive, each of its members."""
     try:
-        if path.exists() and not path.is_file():
-            raise ValueError("it is not a regular file")
-        data, suffix = path.read_bytes(), path.suffix.lower()
-        if suffix in _CPP:
-            findings = scan_cpp(data.decode(errors="replace"))
-        else:
-            findings = _scan_notebook(data) if suffix == ".ipynb" else scan_python({None: _parse(data)})
-    except (OSError, *_BAD_SOURCE) as error:
-        return [_unreadable(error)]
-    return sorted(dict.fromkeys(findings), key=lambda finding: (finding.cell or 0, finding.line))
+        if source.form in (Form.ZIP, Form.TAR):
+            for member in search.members(source):
+                yield from scan_source(member, search)
+        elif source.form is not Form.SCRIPT or _is_python_script(source):
+            findings = dict.fromkeys(_scan_binary(source) if source.form is Form.BINARY else _scan_text(source))
+            yield source.path, sorted(findings, key=lambda finding: (finding.cell or 0, finding.line))
+    except (*READ_ERRORS, *BAD_SOURCE) as error:
+        yield source.path, [unreadable(error)]
 
 
-def _files_under(top: Path, errors: list[OSError]) -> Iterator[Path]:
-    for folder, folders, names in os.walk(top, onerror=errors.append):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name.startswith(".") or os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
-        )
-        yield from (Path(folder, name) for name in sorted(names) if Path(name).suffix.lower() in _SUFFIXES)
+def _scan_text(source: Source) -> list[Finding]:
+    data = source.read()
+    if not mentions_cudnn(data):
+        return []
+    if source.form is Form.NOTEBOOK:
+        return scan_notebook(data)
+    if b"\0" in data:
+        raise ValueError("it has NUL bytes, as UTF-16 does: save it as UTF-8")
+    if source.form in (Form.PYTHON, Form.SCRIPT):
+        return scan_python({None: parse(data)})
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+    return scan_cpp(text) if source.form is Form.CPP else scan_cells({None: text})
 
 
-def _scan_notebook(data: bytes) -> list[Finding]:
-    try:
-        cells = enumerate(json.loads(data)["cells"], 1)
-        sources = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
-    except (KeyError, TypeError) as error:
-        raise ValueError("it is not a notebook of format 4") from error
-    trees: dict[int | None, ast.Module] = {}
-    unreadable = []
-    for number, source in sources.items():
-        try:
-            trees[number] = _parse_cell(source)
-        except _BAD_SOURCE as error:
-            unreadable.append(_unreadable(error, number))
-    return unreadable + scan_python(trees)
+def _is_python_script(source: Source) -> bool:
+    with source.open() as file:
+        return bool(_SHEBANG.match(file.readline(_LONGEST_LINE)))
 
 
-def _parse_cell(source: str) -> ast.Module:
-    """IPython's own syntax is taken out, with every line left in its place."""
-    try:
-        return _parse(source)
-    except SyntaxError:
-        if re.match(rf"\s*%%(?!({_PYTHON_CELL_MAGICS})\b)", source):
-            return _parse("")
-    source = re.sub(r"(?m)^([ \t]*)%time(it)?( +-\w *\d*)* +", r"\1", source)
-    source = re.sub(
-        r"(?m)^([ \t]*(?:\w+ *= *)?)[%!?](?:.*\\\n)*.*", lambda m: m[1] + "None" + "\n" * m[0].count("\n"), source
-    )
-    return _parse(re.sub(r"(?m)^([\w.]+)\?+$", r"\1", source))
-
-
-def _parse(source: str | bytes) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # such as an invalid escape in the user's string
-        return ast.parse(source)
-
-
-def _unreadable(error: BaseException, cell: int | None = None) -> Finding:
-    reason = getattr(error, "strerror", None) or getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-    return Finding(getattr(error, "lineno", None) or 1, Kind.UNREADABLE, "", reason, cell=cell)
+def _scan_binary(source: Source) -> list[Finding]:
+    """A compiled module has the name of each library that it links or loads."""
+    with source.open() as file:
+        tail = b""
+        for chunk in iter(partial(file.read, _CHUNK), b""):
+            for library in _LIBRARIES:
+                if found := library.search(tail + chunk):
+                    return [Finding(1, *rules.native_use(found[0].decode()))]
+            tail = chunk[-_LONGEST_LINE:]
+    return []

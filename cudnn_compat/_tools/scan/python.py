@@ -4,12 +4,15 @@ An expression is tracked as a dotted path: `cudnn.data_type.HALF`, `torch.cuda`,
 """
 
 import ast
+import re
+import warnings
 from collections import ChainMap, deque
 from collections.abc import Mapping
 from dataclasses import replace
 
 import cudnn_compat
 
+from ..divergences import FRONTEND, JAX, TORCH_ATTENTION
 from . import rules
 from .findings import Finding, Kind
 from .rules import GRAPH
@@ -18,24 +21,44 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _IMPORTERS = {"importlib.import_module", "pytest.importorskip", "__import__"}
 _GRAPH_CLASSES = {"cudnn.pygraph", "cudnn.Graph", "cudnn.wrapper.Graph"}
 _UNKNOWN = ""
+_JAX_CHOICE = "implementation='cudnn'"
+_JAX_PACKAGES = {"jax", "flax"}
+_TORCH_OWNERS = {"SDPBackend": "torch.nn.attention.SDPBackend", "aten": "torch.ops.aten"}
+"""Names that mean the same however a program came by them."""
+_DEPENDS_ON_FRONTEND = ("cudnn.", f"{GRAPH}.", "tensor.")
+
+
+def parse(source: str | bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # such as an invalid escape in the user's string
+        return ast.parse(source)
 
 
 def scan_python(trees: Mapping[int | None, ast.Module]) -> list[Finding]:
     """The findings of one file: of a notebook's cells by number, or of a module under None."""
     scanner = _Scanner()
     for scanner.cell, tree in trees.items():
-        scanner.visit(tree)
+        for scanner.scope in tree.body:
+            scanner.visit(scanner.scope)
     while scanner.functions:  # a function's body sees the names that are bound after its definition too
         function, scanner.names, scanner.cell = scanner.functions.popleft()
+        scanner.scope = function
         scanner.visit_body(function)
-    if not scanner.uses_cudnn:
-        return []
+    findings = scanner.findings + [each for name, each in scanner.guesses if name not in scanner.own_methods]
+    findings += scanner.jax_choices if scanner.uses_jax else []
+    if not scanner.uses_frontend:
+        ways = [each for each in findings if _is_way(each)]
+        findings = ways + (scanner.guards_beside_cudnn if ways else [])
     return [
         replace(finding, kind=Kind.DIFFERS, advice="The program probes for it, so check the path that it takes then.")
         if finding.kind is Kind.UNSUPPORTED and finding.name in scanner.probed
         else finding
-        for finding in scanner.findings
+        for finding in findings
     ]
+
+
+def _is_way(finding: Finding) -> bool:
+    """Whether it shows by itself that the program uses cuDNN."""
+    return finding.kind in (Kind.SERVED, Kind.UNSUPPORTED) and not finding.name.startswith(_DEPENDS_ON_FRONTEND)
 
 
 class _Scanner(ast.NodeVisitor):
@@ -43,16 +66,24 @@ class _Scanner(ast.NodeVisitor):
         self.names: ChainMap[str, str] = ChainMap({name: name for name in ("getattr", "hasattr", "__import__")})
         self.functions: deque[tuple[_Function, ChainMap[str, str], int | None]] = deque()
         self.cell: int | None = None
-        self.uses_cudnn = False
+        self.scope: ast.AST = ast.Pass()
+        """The function, or else the statement of the module."""
+        self.uses_frontend = self.uses_jax = False
+        self.own_methods: set[str] = set()
         self.probed: set[str] = set()
         self.findings: list[Finding] = []
+        self.guesses: list[tuple[str, Finding]] = []
+        """By method: calls on an object that only its name shows to be a graph."""
+        self.jax_choices: list[Finding] = []
+        self.guards_beside_cudnn: list[Finding] = []
+        """A file that reaches cuDNN through PyTorch has other backends too, each with its own checks."""
 
     def path_of(self, node: ast.expr | None) -> str:
         match node:
             case ast.Name(name):
                 return self.names.get(name, _UNKNOWN)
             case ast.Attribute(value, name):
-                base = self.path_of(value)
+                base = _TORCH_OWNERS.get(_last_name(value)) or self.path_of(value)
                 return f"{base}.{name}" if base else self.names.get(_attribute_key(node), _UNKNOWN)
             case ast.Call(function, arguments):
                 called = self.path_of(function)
@@ -74,9 +105,15 @@ class _Scanner(ast.NodeVisitor):
     def report(self, node: ast.stmt | ast.expr | ast.keyword | ast.alias, verdict: rules.Verdict | None) -> None:
         if verdict:
             self.findings.append(Finding(node.lineno, *verdict, cell=self.cell))
+            if verdict.kind is Kind.GUARD and "cudnn" in ast.dump(self.scope).lower():
+                self.guards_beside_cudnn.append(self.findings[-1])
 
     def use(self, node: ast.stmt | ast.expr | ast.alias, path: str) -> None:
-        self.uses_cudnn |= path.partition(".")[0] == "cudnn"
+        package = path.partition(".")[0]
+        if package == "cudnn" and not self.uses_frontend:
+            self.uses_frontend = True
+            self.report(node, rules.way(FRONTEND, "import cudnn"))
+        self.uses_jax |= package in _JAX_PACKAGES
         self.report(node, rules.judge_name(path))
 
     def visit_Import(self, node: ast.Import) -> None:
@@ -122,6 +159,7 @@ class _Scanner(ast.NodeVisitor):
     def visit_FunctionDef(self, node: _Function) -> None:
         for part in (*getattr(node, "decorator_list", ()), *node.args.defaults, *filter(None, node.args.kw_defaults)):
             self.visit(part)
+        self.own_methods.add(getattr(node, "name", ""))
         first = getattr(node, "name", "") == "__init__"
         (self.functions.appendleft if first else self.functions.append)((node, self.names.new_child(), self.cell))
 
@@ -139,6 +177,16 @@ class _Scanner(ast.NodeVisitor):
         )
         for part in [function.body] if isinstance(function, ast.Lambda) else function.body:
             self.visit(part)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        if not isinstance(node.value, ast.Constant):  # a docstring does nothing
+            self.visit(node.value)
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        if node.value == "cudnn":  # JAX's `implementation`, which programs often choose far from the call
+            self.jax_choices.append(Finding(node.lineno, *rules.way(JAX, _JAX_CHOICE), cell=self.cell))
+        elif isinstance(node.value, str) and "cudnn" in node.value.lower():
+            self.report(node, rules.judge_text(node.value))
 
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Load):
@@ -160,7 +208,10 @@ class _Scanner(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> None:
         called = self.path_of(node.func)
+        self._visit_choices(node)
         match node.args:
+            case [ast.Constant(False)] if called.endswith(".enable_cudnn_sdp"):
+                return  # it turns cuDNN off
             case [owner, ast.Constant(str(name)), *default] if called == "hasattr" or (called == "getattr" and default):
                 self.probed.add(f"{self.path_of(owner)}.{name}".replace("cudnn.pygraph.", f"{GRAPH}."))
             case _ if called in _IMPORTERS or called == "getattr":
@@ -171,15 +222,35 @@ class _Scanner(ast.NodeVisitor):
             self.report(keyword, rules.judge_keyword(called, str(keyword.arg)))
         self.generic_visit(node)
 
+    def _visit_choices(self, call: ast.Call) -> None:
+        """Arguments that choose cuDNN."""
+        function = _last_name(call.func)
+        for keyword, value in [*((None, each) for each in call.args), *((k.arg, k.value) for k in call.keywords)]:
+            given = [each.value for each in getattr(value, "elts", [value]) if isinstance(each, ast.Constant)]
+            if keyword == "implementation" and function.endswith("dot_product_attention") and given == ["cudnn"]:
+                self.report(value, rules.way(JAX, _JAX_CHOICE))
+            elif (keyword == "libraries" or function == "find_library") and "cudnn" in given:
+                self.report(value, rules.native_use(f"{function}('cudnn')"))
+            elif keyword == "enable_cudnn" and function == "sdp_kernel" and given != [False]:
+                self.report(value, rules.way(TORCH_ATTENTION, "sdp_kernel(enable_cudnn)"))
+            elif function == "activate_flash_attention_impl" and given == ["CUDNN"]:
+                self.report(value, rules.way(TORCH_ATTENTION, f"{function}('CUDNN')"))
+
     def _visit_untracked_method(self, call: ast.Call, method: ast.Attribute) -> None:
         """Graphs and tensors pass through arguments and results unseen, so only the table's own names count here."""
-        receiver = getattr(method.value, "id", None) or getattr(method.value, "attr", "")
-        path = f"{GRAPH}.{method.attr}"
-        if receiver == "g" or "graph" in receiver.lower():
-            self.report(method, rules.look_up(path))
+        receiver, path = _last_name(method.value).lower(), f"{GRAPH}.{method.attr}"
+        is_other_class = re.search(r"\.[A-Z]\w*\(\)$", self.path_of(method.value))
+        # Many classes have a private `_execute`, so for such a name the object must be called a graph outright.
+        is_graph = receiver.endswith("graph") if method.attr.startswith("_") else "graph" in receiver
+        if (is_graph or receiver == "g") and not is_other_class and (verdict := rules.look_up(path)):
+            self.guesses.append((method.attr, Finding(method.lineno, *verdict, cell=self.cell)))
         self.report(method, rules.look_up(f"tensor.{method.attr}"))
         for keyword in _given(call):
             self.report(keyword, rules.look_up(f"{path}({keyword.arg})"))
+
+
+def _last_name(node: ast.expr) -> str:
+    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
 
 
 def _given(call: ast.Call) -> list[ast.keyword]:

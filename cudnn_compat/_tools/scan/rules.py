@@ -3,18 +3,24 @@
 import importlib
 import importlib.util
 import inspect
+import re
 from enum import EnumType
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import cudnn_compat
 
-from ..divergences import DIVERGENCES, KERNEL_PACKAGES
+from ..divergences import DIVERGENCES, KERNEL_PACKAGES, NATIVE_CODE, TORCH_ATTENTION, Divergence
 from .findings import Kind
 
 GRAPH = "graph"
+LIBRARY = r"libcudnn\w{0,40}\.so|cudnn\w{0,40}64_\d+\.dll"
+_NATIVE_TEXT = re.compile(
+    rf"""(?m)^[ \t]*#[ \t]*include *[<"]cudnn\w*\.h[>"]|\A(\S*/)?({LIBRARY})[.\d]*\Z|\A-lcudnn\b"""
+)
+_PATTERNS = [(re.compile("|".join(map(translate, row.patterns.split()))), row) for row in DIVERGENCES if row.patterns]
 _ABSENT, _UNSEEN = object(), object()
 
 
@@ -28,17 +34,32 @@ class Verdict(NamedTuple):
 @cache
 def look_up(name: str) -> Verdict | None:
     """The table's word on a name."""
-    for row in DIVERGENCES:
-        if any(fnmatchcase(name, pattern) for pattern in row.patterns.split()):
-            return Verdict(row.kind, name, row.difference, row.advice)
-    return None
+    return next((way(row, name) for patterns, row in _PATTERNS if patterns.match(name)), None)
+
+
+def way(row: Divergence, name: str) -> Verdict:
+    return Verdict(row.kind, name, row.difference, row.advice)
+
+
+def native_use(name: str) -> Verdict:
+    return way(NATIVE_CODE, name)
+
+
+def judge_text(text: str) -> Verdict | None:
+    """A string by which a program chooses, loads, links or includes cuDNN."""
+    if text in ("_native_cudnn", "CUDNN_ATTENTION"):  # diffusers' name for the backend, and one for `getattr`
+        return way(TORCH_ATTENTION, repr(text))
+    found = _NATIVE_TEXT.search(text)
+    return native_use(found[0].strip()) if found else None
 
 
 @cache
 def judge_name(path: str) -> Verdict | None:
     root, *parts = path.split(".")
     if root not in ("cudnn", GRAPH):
-        return look_up(path)
+        verdict = look_up(re.sub(r"^(torch\.ops\.aten\.\w+)\..*", r"\1", path))  # without an overload's name
+        is_result = "()" in path and verdict is not None and verdict.kind is not Kind.GUARD
+        return None if is_result else verdict  # the call that made it has been reported
     for depth in range(1, len(parts) + 1):
         prefix = ".".join([root, *parts[:depth]])
         if prefix.endswith("()"):
