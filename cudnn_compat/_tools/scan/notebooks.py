@@ -114,7 +114,7 @@ def _transformed(source: str) -> str:
 def _original_lines(source: str, python: str) -> list[int]:
     """The number in `source` of each line of `python`. IPython drops leading blank lines and joins continued ones."""
     before, after = ([line.strip() for line in text.splitlines()] for text in (source, python))
-    lines = []
+    lines: list[int] = []
     for _, first, end, start, stop in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         starts = [n for n in range(first, end) if n == first or not before[n - 1].endswith("\\")]
         if end - first == stop - start:
