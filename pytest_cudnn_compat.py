@@ -5,12 +5,13 @@ from typing import Any
 
 
 def pytest_addoption(parser: Any) -> None:
-    parser.addoption("--cudnn-compat", action="store_true", help="make `import cudnn` give cudnn_compat")
+    parser.addoption("--cudnn-compat", action="store_true", help="run `import cudnn` and torch's cuDNN on cudnn_compat")
 
 
 def pytest_load_initial_conftests(early_config: Any) -> None:
     if early_config.known_args_namespace.cudnn_compat:
-        from cudnn_compat._alias import install, with_alias
+        from cudnn_compat._alias import install, route_torch, with_alias
 
         install()
+        route_torch()
         os.environ.update(with_alias(os.environ))  # for the processes that tests start

@@ -100,11 +100,18 @@ __all__ = [
 if _TYPE_CHECKING:
     from . import cudnn_frontend as cudnn_frontend
     from . import experimental as experimental
+    from . import gemm as gemm
     from . import ops as ops
+    from . import torch as torch
+    from .sdpa.fwd import torch_op as _torch_op
+
+    sdpa_torch = _torch_op.sdpa
 else:
 
     def __getattr__(name: str) -> _Any:
-        """These load on first use: two of them import torch."""
-        if name in ("cudnn_frontend", "experimental", "ops"):
+        """These load on first use: all but the first import torch."""
+        if name in ("cudnn_frontend", "experimental", "gemm", "ops", "torch"):
             return _importlib.import_module(f"{__name__}.{name}")
+        if name == "sdpa_torch":
+            return _importlib.import_module(f"{__name__}.sdpa.fwd.torch_op").sdpa
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

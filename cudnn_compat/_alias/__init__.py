@@ -1,6 +1,7 @@
 """The alias: `import cudnn` gives this package.
 
 Other processes get it by having SEARCH_PATH early on their module search path, which costs nothing until they import.
+There, `sitecustomize` also waits for torch, to route its cuDNN backend to us.
 """
 
 import importlib
@@ -14,6 +15,8 @@ from typing import Any
 
 ALIAS, PACKAGE = "cudnn", "cudnn_compat"
 SEARCH_PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
+TORCH_MODES = ("auto", "on", "prefer", "off")
+"""Whether the alias routes PyTorch's cuDNN backend to us: where torch has no cuDNN, always, always and first, never."""
 
 
 def install() -> None:
@@ -31,6 +34,18 @@ def install() -> None:
     # Importing `cudnn.graph` anew would put that module in the place of the function of the same name.
     sys.modules[f"{ALIAS}.graph"] = sys.modules[f"{PACKAGE}.graph"]
     sys.modules[ALIAS] = package
+
+
+def route_torch() -> None:
+    """Do in this process what `sitecustomize` does in those that start under the alias. Call `install` first."""
+    importlib.import_module("_cudnn_compat_torch_hook").install()
+
+
+def has_other_cudnn() -> bool:
+    """Whether `import cudnn` would give another package, or has."""
+    if (imported := sys.modules.get(ALIAS)) is not None:
+        return imported is not sys.modules[PACKAGE]
+    return SEARCH_PATH not in sys.path and importlib.util.find_spec(ALIAS) is not None
 
 
 def with_alias(environment: Mapping[str, str]) -> dict[str, str]:

@@ -8,6 +8,15 @@ from typing import Any, NamedTuple
 OLDEST_TRITON = (3, 6)
 _OLDEST_THAT_COMPILES = (3, 5)
 _CUPY_WHEELS = {"ROCm": "cupy-rocm-7-0", "CUDA": "cupy-cuda13x"}
+_ROUTE_STATES = {
+    "routed": ("on: torch's cuDNN backend runs on cudnn_compat", ""),
+    "preferred": ("on: torch's cuDNN backend runs on cudnn_compat, and comes first", ""),
+    "has cuDNN": ("off: torch has real cuDNN, and `cudnn-compat run --torch on` replaces it", ""),
+    "not routed": (
+        "off: torch has no cuDNN backend",
+        "cudnn-compat alias on, or cudnn-compat run -- COMMAND, with CUDNN_COMPAT_TORCH not off",
+    ),
+}
 
 
 class Finding(NamedTuple):
@@ -40,6 +49,8 @@ class Facts:
     """Why a library that CuPy links cannot be loaded, and the fix."""
     hips: list[str] = field(default_factory=list)
     """The copies of HIP in a process that has CuPy and, if it is installed, torch."""
+    route: Imported = field(default_factory=Imported)
+    """Whether a new process has PyTorch's cuDNN backend routed to us."""
     torch_then_triton: Imported = field(default_factory=Imported)
     torch_us_then_triton: Imported = field(default_factory=Imported)
 
@@ -57,7 +68,8 @@ def diagnose(facts: Facts) -> list[Finding]:
     findings = [Finding("cudnn-compat", f"{version}, on Python {facts.machine['python']}"), *_gpus(facts)]
     if facts.forced_device:
         findings.append(Finding("Device", f"HIPDNN_DEVICE is {facts.forced_device!r}", "unset HIPDNN_DEVICE"))
-    return [*findings, *_hip(facts), _cupy(facts), _triton(facts), _torch(facts), *_together(facts), _alias(facts)]
+    findings += [*_hip(facts), _cupy(facts), _triton(facts), _torch(facts), *_together(facts)]
+    return [*findings, _alias(facts), *_route(facts)]
 
 
 def _gpus(facts: Facts) -> Iterator[Finding]:
@@ -139,6 +151,16 @@ def _together(facts: Facts) -> Iterator[Finding]:
         yield Finding("torch, Triton", found, fix, True)
     else:
         yield Finding("torch, Triton", found, f"import cudnn before anything imports Triton, which cures it; or {fix}")
+
+
+def _route(facts: Facts) -> Iterator[Finding]:
+    state = facts.route.answer or facts.route.error
+    if state in _ROUTE_STATES:
+        yield Finding("torch route", *_ROUTE_STATES[state])
+    elif state:
+        yield Finding(
+            "torch route", f"off, and cannot be turned on: {state}", "use torch 2.11 or 2.13, which are tested"
+        )
 
 
 def _alias(facts: Facts) -> Finding:

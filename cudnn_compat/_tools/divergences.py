@@ -22,10 +22,10 @@ def _absent(source: str, subject: str, difference: str, advice: str, patterns: s
 
 KERNEL_PACKAGES = _absent(
     "cuDNN",
-    "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `sdpa`, `frost`, `fla`, `engines`, `torch`, most of `ops`",
+    "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `frost`, `fla`, `engines`, most of `ops`, `gemm` and `sdpa`",
     "Absent: NVIDIA's stand-alone kernels are not part of the graph API.",
     "Declare the computation as a graph, or keep the call behind `hasattr`.",
-    "cudnn.sdpa cudnn.frost cudnn.fla cudnn.engines cudnn.torch cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
+    "cudnn.frost cudnn.fla cudnn.engines cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
 )
 
 FRONTEND = Divergence(
@@ -302,10 +302,16 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN",
-        "`torch.ops.cudnn.*`",
-        "Absent: the custom ops behind `cudnn.experimental.ops` are private.",
+        "`torch.ops.cudnn.*` for the FFT and causal convolutions and the graph networks, and 1.23's `sdpa`",
+        "Absent: attention's `sdpa_fwd` and `sdpa_bwd`, the norms and the grouped matmul are here, as in 1.35.",
         "Call the functions of `cudnn.experimental.ops` and `cudnn.ops`.",
-        "torch.ops.cudnn.*",
+        "torch.ops.cudnn.sdpa torch.ops.cudnn.*causal_conv1d* torch.ops.cudnn.agg_* torch.ops.cudnn.mha_*",
+    ),
+    Divergence(
+        "cuDNN 1.35",
+        "`cudnn.torch.install_sdpa_overrides` and `torch.nn.attention.varlen`",
+        "`varlen_attn` stays on PyTorch's flash kernel, and `SdpaOverrides` has no `varlen_rejection_reasons`.",
+        "Call `cudnn.sdpa_torch` with `cu_seqlens_q` and `cu_seqlens_kv` to run packed attention here.",
     ),
     Divergence(
         "cuDNN 1.23",

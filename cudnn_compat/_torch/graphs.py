@@ -49,7 +49,8 @@ _sized: OrderedDict[tuple[Any, ...], Executable] = OrderedDict()
 def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> None:
     """Run the graph that `declare` makes of the tensors that are not None, inputs and outputs alike.
 
-    The first tensor gives the device and the compute type.
+    The first tensor gives the device and the compute type. The option `knobs`, pairs of name and value, goes to the
+    engine and not to `declare`.
     """
     arrays, layouts = [], []
     for name, array in tensors.items():
@@ -60,8 +61,8 @@ def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options:
     place: int | Device
     try:
         if first.is_cuda:
-            place = first.get_device()
-            device, stream = _gpu(place), current_stream(place)
+            place = ordinal = first.get_device()
+            device, stream = gpu_device(ordinal), current_stream(ordinal)
         else:
             place = device = _host_device(first.device)
             stream = 0
@@ -122,7 +123,7 @@ def _declare_op(graph: GraphModel, tensors: Tensors, op: str, **attributes: Any)
 
 
 @cache
-def _gpu(ordinal: int) -> Device:
+def gpu_device(ordinal: int) -> Device:
     return find_device(f"gpu:{ordinal}")
 
 
@@ -153,9 +154,11 @@ def _bind_sizes(key: _Key, device: Device) -> Executable:
     for uid, (name, dtype, _) in enumerate(any_sizes.layouts):
         tensor = TensorAttributes().set_name(name).set_uid(uid).set_data_type(data_type_of(dtype))
         tensors[name] = tensor.set_dim(dims[uid]).set_stride(strides[uid])
-    key.declare(graph, tensors, **dict(key.options))
+    options: dict[str, Any] = dict(key.options)
+    knobs = dict(options.pop("knobs", ()))
+    key.declare(graph, tensors, **options)
     program = Program(graph)
-    executable = program.compile(device)
+    executable = program.compile(device, knobs)
     name = next(entry.name for entry in program.plans if entry.built is executable)
     _remember(_graphs, any_sizes, (name, executable))
     return executable

@@ -37,6 +37,21 @@ def moe_grouped_matmul(
     return _forward(token, weight, first_token_offset, token_index, token_ks, mode, top_k)
 
 
+def swiglu_moe(routed_x: Tensor, Wg: Tensor, Wu: Tensor, Wd: Tensor, first_token_offset: Tensor) -> Tensor:
+    """`swiglu_mlp` of each expert's rows of routed_x (1, S, H), with weights Wg, Wu (E, I, H) and Wd (E, H, I).
+
+    first_token_offset holds the E + 1 bounds of the experts' rows. Rows past the last bound give zeros.
+    """
+    if Wg.dim() != 3 or Wu.shape != Wg.shape or Wd.shape != Wg.mT.shape:
+        shapes = [tuple(weight.shape) for weight in (Wg, Wu, Wd)]
+        raise ValueError(f"Wg, Wu and Wd must be (E, I, H), (E, I, H) and (E, H, I), not {shapes}")
+    if first_token_offset.numel() != len(Wg) + 1:
+        raise ValueError(f"first_token_offset needs {len(Wg) + 1} bounds, not {first_token_offset.numel()}")
+    offsets = first_token_offset.reshape(-1, 1, 1)
+    gate, up = (moe_grouped_matmul(routed_x, weight.mT, offsets) for weight in (Wg, Wu))
+    return moe_grouped_matmul(torch.nn.functional.silu(gate) * up, Wd.mT, offsets)
+
+
 def _allocate_output(token: Tensor, weight: Tensor, offsets: Tensor, index: Any, ks: Any, mode: str, *_: Any) -> Tensor:
     return token.new_empty(1, (index if mode == "gather" else token).shape[1], weight.shape[2])
 

@@ -44,7 +44,7 @@ def _normalize(
         if parameter is not None and (tuple(parameter.shape) != shape or parameter.device != x.device):
             raise ValueError(f"{name} must be {shape} on {x.device}, not {parameter.shape} on {parameter.device}")
     rows = x.reshape(math.prod(x.shape[: -len(shape)]), weight.numel())
-    y = _forward(rows, weight.reshape(1, -1), None if bias is None else bias.reshape(1, -1), eps, centered)[0]
+    y = forward(rows, weight.reshape(1, -1), None if bias is None else bias.reshape(1, -1), eps, centered)[0]
     return y.reshape(x.shape)
 
 
@@ -68,7 +68,7 @@ def _allocate_gradients(dy: Tensor, x: Tensor, scale: Tensor, *stats: Tensor | N
 
 
 @operator("cudnn_compat::norm", _allocate_results)
-def _forward(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float, centered: bool) -> list[Tensor]:
+def forward(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float, centered: bool) -> list[Tensor]:
     results = _allocate_results(x, scale, bias, eps, centered)
     op, stats = _op_and_stats(results[1] if centered else None, results[-1])
     run_graph(_declare_forward, {"x": x, "scale": scale, "bias": bias, "y": results[0], **stats}, op=op, eps=eps)
@@ -76,7 +76,7 @@ def _forward(x: Tensor, scale: Tensor, bias: Tensor | None, eps: float, centered
 
 
 @operator("cudnn_compat::norm_backward", _allocate_gradients)
-def _backward(
+def backward(
     dy: Tensor, x: Tensor, scale: Tensor, mean: Tensor | None, inverse: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     dx, dscale, dbias = _allocate_gradients(dy, x, scale)
@@ -93,8 +93,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 
 
 def _gradients(ctx: Any, doutputs: list[Tensor]) -> tuple[Tensor | None, ...]:
-    dx, dscale, dbias = _backward(doutputs[0], *ctx.saved_tensors)
+    dx, dscale, dbias = backward(doutputs[0], *ctx.saved_tensors)
     return dx, dscale, dbias if ctx.has_bias else None, None, None
 
 
-_forward.register_autograd(_gradients, setup_context=_save)
+forward.register_autograd(_gradients, setup_context=_save)

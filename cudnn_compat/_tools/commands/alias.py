@@ -1,4 +1,4 @@
-"""Make `import cudnn` give cudnn_compat in every process of this Python environment.
+"""Make `import cudnn` give cudnn_compat, and route PyTorch's cuDNN backend, in all of this Python environment.
 
 `on` adds one file to site-packages and `off` removes it. NVIDIA's wheel, if it is installed, is not touched.
 Processes that are running already, such as a notebook's kernel, see the change when they restart.

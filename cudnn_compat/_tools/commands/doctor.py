@@ -60,6 +60,7 @@ def _gather() -> Facts:
     )
     if facts.torch.error:
         return facts
+    facts.route = _ask("from cudnn_compat._torch.route.installation import describe; print(describe())")
     if facts.hips and not facts.cupy.error:  # a program that uses torch may come to another HIP than this process has
         beside_torch = _ask(f"import hipdnn_core, cupy, torch; {_LIST_HIPS}")
         facts.cupy = beside_torch if beside_torch.error else facts.cupy

@@ -70,8 +70,8 @@ def judge_name(path: str) -> Verdict | None:
 
 
 def _unlisted(name: str) -> Verdict:
-    """NVIDIA adds kernel packages too fast to list, and all that these two modules lack is of that kind."""
-    if name.rpartition(".")[0] in ("cudnn", "cudnn.ops"):
+    """NVIDIA adds kernel packages too fast to list, and all that these modules lack is of that kind."""
+    if name.rpartition(".")[0] in ("cudnn", "cudnn.ops", "cudnn.gemm", "cudnn.sdpa", "cudnn.sdpa.fwd"):
         return Verdict(Kind.UNSUPPORTED, name, KERNEL_PACKAGES.difference, KERNEL_PACKAGES.advice)
     return Verdict(Kind.UNSUPPORTED, name, "There is no such name.", "Use one that `dir()` lists.")
 

@@ -84,10 +84,14 @@ def test_the_lasting_alias_is_free_until_used_and_reversible(python):
     def alias(action):
         return python("-m", "cudnn_compat", "alias", action).partition(":")[0]
 
-    before, modules = set(python.site.iterdir()), python("-c", "import sys; print(sorted(sys.modules))")
+    def modules():
+        return set(python("-c", "import sys; print(*sys.modules)").split())
+
+    before, plain_modules = set(python.site.iterdir()), modules()
     assert [alias("status"), alias("on"), alias("status")] == ["off", "on", "on"]
     assert python("-I", "-c", WHICH) == "cudnn_compat"
-    assert python("-c", "import sys; print(sorted(sys.modules))") == modules
+    added = {name for name in modules() - plain_modules if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert added == {"sitecustomize", "_cudnn_compat_torch_hook"} - plain_modules
     assert [alias("off"), alias("off")] == ["off", "off"]
     assert (python("-c", WHICH), set(python.site.iterdir())) == ("cudnn", before)
 
@@ -105,6 +109,50 @@ def test_which():
     plain, aliased = (python(*options, *more, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1") for more in ([], ["--cudnn-compat"]))
     assert plain.split()[:4] == ["cudnn", "cudnn", "loaded", "False"]
     assert aliased.split()[:4] == ["cudnn_compat", "cudnn_compat", "loaded", "True"]
+
+
+def test_the_environments_own_sitecustomize_still_runs(python):
+    (python.site / "sitecustomize.py").write_text("import sys; sys.runs = getattr(sys, 'runs', 0) + 1; MINE = 'mine'")
+    code = "import sitecustomize, sys; print(sitecustomize.MINE, sys.runs)"
+    assert python(*RUN, python.path, *RUN, python.path, "-c", code) == "mine 1"
+
+
+def test_a_torch_that_cannot_be_routed_is_imported_with_one_warning(python):
+    (python.site / "torch.py").write_text("NAME = 'stand-in'")
+    code = "import importlib.util, sys; importlib.util.find_spec('torch'); print('torch' in sys.modules)"
+    assert python(*RUN, python.path, "-c", code) == "False"
+    output = python(*RUN, python.path, "-c", "import torch; print(torch.NAME)")
+    assert output.startswith("stand-in")
+    assert output.count("RuntimeWarning: cudnn-compat leaves PyTorch's cuDNN backend as it is") == 1
+    assert python(*RUN, python.path, "-c", "import torch; print(torch.NAME)", CUDNN_COMPAT_TORCH="off") == "stand-in"
+
+
+ROUTE = """
+import importlib.util
+importlib.util.find_spec("torch")
+import {first}, torch
+from cudnn_compat._torch.route.installation import describe
+def test_state(): print(describe(), torch.cuda.is_initialized())
+if __name__ == "__main__": test_state()
+"""
+
+
+@pytest.mark.parametrize("way", ["run", "prefer", "alias", "pytest"])
+def test_each_way_routes_torch_unless_it_has_cudnn(way, python, tmp_path):
+    from cudnn_compat._torch.route.installation import has_real_cudnn
+
+    # Our own modules import torch too, and the route is then installed in the middle of their import.
+    (tmp_path / "state.py").write_text(ROUTE.format(first="cudnn.experimental" if way == "prefer" else "sys"))
+    if way == "alias":
+        python("-m", "cudnn_compat", "alias", "on")
+    arguments = {
+        "run": [*RUN, python.path],
+        "prefer": [*RUN[:-1], "--prefer", "--", python.path],
+        "alias": ["-I"],
+        "pytest": ["-m", "pytest", "-qs", "-p", "pytest_cudnn_compat", "--cudnn-compat"],
+    }
+    state = "preferred" if way == "prefer" else "has cuDNN" if has_real_cudnn() else "routed"
+    assert python(*arguments[way], "state.py", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1").splitlines()[0] == f"{state} False"
 
 
 @pytest.mark.slow

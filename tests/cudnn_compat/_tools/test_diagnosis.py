@@ -22,7 +22,7 @@ def findings(packages=("cupy-rocm-7-0", "triton"), gpus=(GPU,), **changes):
 
 
 def test_a_healthy_machine_needs_no_fix():
-    assert findings() == findings(torch=MISSING) == []
+    assert findings() == findings(torch=MISSING) == findings(route=Imported("routed")) == []
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,8 @@ def test_a_healthy_machine_needs_no_fix():
         ({"triton": MISSING, "torch": MISSING}, "pip install 'triton>=3.6'", True),
         ({"triton": MISSING}, "upgrade torch", True),
         ({"triton": Imported("3.4.0"), "packages": ("triton-rocm",)}, "upgrade torch", True),
+        ({"route": Imported("not routed")}, "cudnn-compat run", False),
+        ({"route": Imported("torch lacks torch.library.get_kernel")}, "torch 2.11", False),
         ({"triton": Imported("3.5.1")}, "upgrade torch", False),
         ({"torch": Imported("2.13.0 CUDA")}, "the ROCm build of torch", False),
         ({"cudnn": Imported("cudnn")}, "cudnn-compat alias on", False),

@@ -4,11 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cudnn_compat._python import torch_graphs
+from cudnn_compat import gemm
 from cudnn_compat.experimental import ops
-from cudnn_compat.experimental.ops.sdpa import _fprop_cache
-
-PLACE = "cuda" if torch.cuda.is_available() else "cpu"
+from tests.torch_checks import PLACE, check_against
 
 
 def integers(values, *dims):
@@ -59,6 +57,17 @@ def grouped(token, weight):
     return torch.einsum("brk,rkn->brn", token, weight[EXPERTS])
 
 
+def swiglu_by_expert(x, *weights):
+    """The last row belongs to no expert."""
+    gate, up, down = (weight[[0, 0, 2, 2, 2, 2]] for weight in weights)
+    rows = x[0, :6, :, None]
+    return F.pad((down @ (F.silu(gate @ rows) * (up @ rows))).permute(2, 0, 1), (0, 0, 0, 1))
+
+
+def bounded(x, bound):
+    return bound * (x / bound).tanh()
+
+
 QKV = (2, 2, 6, 16), (2, 2, 7, 16), (2, 2, 7, 8)
 CALLS = {
     "attention": (ops.scaled_dot_product_attention, attention, QKV),
@@ -71,6 +80,16 @@ CALLS = {
         lambda *qkv: ops.scaled_dot_product_attention(*qkv, diagonal_alignment=1, left_bound=2, right_bound=1),
         lambda *qkv: attention(*qkv, lambda row, column: (column >= row) & (column <= row + 2)),
         QKV,
+    ),
+    "attention_with_a_bool_mask": (
+        lambda *qkv: ops.scaled_dot_product_attention(*qkv, torch.arange(7, device=PLACE) % 3 != 1, is_causal=True),
+        lambda *qkv: attention(*qkv, lambda row, column: (column % 3 != 1) & (column <= row)),
+        QKV,
+    ),
+    "attention_with_a_learned_bias": (
+        ops.scaled_dot_product_attention,
+        lambda q, k, v, bias: (q @ k.mT / 4 + bias).softmax(3) @ v,
+        (*QKV, (2, 6, 7)),
     ),
     "padded_attention": (
         lambda *qkv: ops.scaled_dot_product_attention(*qkv, seq_len_q=LENGTHS_Q, seq_len_kv=LENGTHS_KV),
@@ -99,6 +118,16 @@ CALLS = {
         lambda x, gate, up, down: (F.silu(x @ gate.T) * (x @ up.T)) @ down.T,
         ((2, 3, 8), (12, 8), (12, 8), (8, 12)),
     ),
+    "situ_mlp": (
+        lambda *inputs: gemm.situ_mlp(*inputs, beta=2.0, linear_beta=3.0),
+        lambda x, gate, up, down: (bounded(x @ gate.T, 2) * (x @ gate.T).sigmoid() * bounded(x @ up.T, 3)) @ down.T,
+        ((2, 3, 8), (12, 8), (12, 8), (8, 12)),
+    ),
+    "swiglu_moe": (
+        lambda *inputs: gemm.swiglu_moe(*inputs, integers([0, 2, 2, 6], 4)),
+        swiglu_by_expert,
+        ((1, 7, 8), (3, 12, 8), (3, 12, 8), (3, 8, 12)),
+    ),
     "rms_norm": (ops.rms_norm, lambda x, w: F.rms_norm(x, (9,), w, 1e-5), ((2, 3, 9), (9,))),
     "rms_norm_with_bias": (
         lambda x, w, b: ops.rms_norm(x, w, b, 0.5),
@@ -120,22 +149,9 @@ CALLS = {
 }
 
 
-def result_and_gradients(function, inputs, dtype):
-    inputs = [x.to(PLACE, dtype).requires_grad_() for x in inputs]
-    result = function(*inputs)
-    weights = torch.arange(result.numel(), device=PLACE).reshape(result.shape) % 5 - 2
-    return [x.double() for x in (result, *torch.autograd.grad(result, inputs, weights.to(dtype)))]
-
-
-def check(name, wrap=lambda function: function, dtype=torch.float32, tolerance=1e-4):
+def check(name, wrap=lambda function: function, dtype=torch.float32):
     ours, theirs, shapes = CALLS[name]
-    generator = torch.Generator().manual_seed(0)
-    inputs = [torch.randn(shape, generator=generator).to(dtype).double() for shape in shapes]
-    got, want = result_and_gradients(wrap(ours), inputs, dtype), result_and_gradients(theirs, inputs, torch.float64)
-    for ours, theirs in zip(got, want, strict=True):
-        torch.testing.assert_close(
-            ours, theirs, rtol=tolerance, atol=tolerance * (1 + theirs.abs().mean().nan_to_num().item())
-        )
+    check_against(wrap(ours), theirs, shapes, dtype)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -145,27 +161,35 @@ def test_agrees_with_torch(name):
 
 @pytest.mark.parametrize("name", ["attention", "moe", "swiglu_mlp", "rms_norm", "layer_norm"])
 def test_bfloat16(name):
-    check(name, dtype=torch.bfloat16, tolerance=3e-2)
+    check(name, dtype=torch.bfloat16)
 
 
-@pytest.mark.parametrize("name", ["ragged_attention", "moe_gather", "moe_scatter", "swiglu_mlp", "layer_norm"])
+@pytest.mark.parametrize("name", ["ragged_attention", "moe_gather", "moe_scatter", "situ_mlp", "layer_norm"])
 def test_compiles_as_one_graph(name):
     check(name, torch.compile(fullgraph=True, backend="aot_eager"))
+
+
+@pytest.mark.parametrize(
+    "name", ["attention_with_a_learned_bias", "moe_scatter", "swiglu_mlp", "situ_mlp", "rms_norm", "layer_norm"]
+)
+@pytest.mark.parametrize("way", ["vmap", "is_grads_batched"])
+def test_gradients_can_be_batched(name, way):
+    ours, theirs, shapes = CALLS[name]
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, device=PLACE, requires_grad=True) for shape in shapes]
+    result = ours(*inputs)
+    rows = torch.randn(3, *result.shape, device=PLACE)
+    if way == "vmap":
+        got = torch.vmap(lambda row: torch.autograd.grad(result, inputs, row, retain_graph=True))(rows)
+    else:
+        got = torch.autograd.grad(result, inputs, rows, is_grads_batched=True)
+    want = [torch.stack(each) for each in zip(*(torch.autograd.grad(theirs(*inputs), inputs, row) for row in rows))]
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow
 def test_compiles_with_inductor_for_any_length():
     check("causal_grouped_attention", torch.compile(fullgraph=True, dynamic=True))
-
-
-def test_the_cache_keeps_one_graph_for_each_layout_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(torch_graphs, "MAX_GRAPHS", 2)
-    _fprop_cache.clear()
-    counts = []
-    for length in (3, 3, 4, 5):
-        ops.scaled_dot_product_attention(*torch.ones(3, 1, 1, length, 16, device=PLACE))
-        counts.append(len(_fprop_cache))
-    assert counts == [1, 1, 2, 2]
 
 
 X = torch.zeros(1, 2, 4, 8)
@@ -174,8 +198,8 @@ X = torch.zeros(1, 2, 4, 8)
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: ops.scaled_dot_product_attention(X, X, X, attn_mask=X), NotImplementedError, "attn_mask"),
-        (lambda: ops.scaled_dot_product_attention(X, X, X, dropout_p=0.1), NotImplementedError, "dropout"),
+        (lambda: ops.scaled_dot_product_attention(X, X, X, attn_mask=X), ValueError, "attn_mask.*broadcast"),
+        (lambda: ops.scaled_dot_product_attention(X, X, X, dropout_p=1.5), ValueError, "dropout_p"),
         (lambda: ops.scaled_dot_product_attention(X, X[:, :1], X[:, :1]), ValueError, "enable_gqa"),
         (lambda: ops.scaled_dot_product_attention(X, X, X, diagonal_alignment=2), ValueError, "diagonal_alignment"),
         (lambda: ops.scaled_dot_product_attention(X[0], X, X), ValueError, r"\(B, H, S, D\)"),

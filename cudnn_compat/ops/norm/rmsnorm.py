@@ -1,0 +1,5 @@
+"""RMS norm."""
+
+from ..._torch.norms import rms_norm
+
+__all__ = ["rms_norm"]

@@ -1,0 +1,108 @@
+"""Time PyTorch's attention on cudnn-compat, beside the backend that torch chooses by itself, in one process on a GPU.
+
+    python examples/torch_benchmark.py host     # microseconds of host time for a decoding call
+    python examples/torch_benchmark.py train    # a bf16 training step of a Llama of 1.2B parameters; needs transformers
+
+Run it without the alias. On an H100, torch's own choice is real cuDNN.
+"""
+
+import argparse
+import statistics
+import time
+from contextlib import contextmanager, nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend
+
+import cudnn_compat.torch
+
+HEADS, KV_HEADS, HEAD_SIZE = 32, 8, 64
+FIRST_LENGTH, NEW_LENGTHS = 24, 1000
+WARM_STEPS, TIMED_STEPS, ROUNDS = 3, 5, 2
+
+
+@contextmanager
+def routed():
+    handle, before = cudnn_compat.torch.install(prefer=True), cudnn_compat.torch.calls["fwd"]
+    yield
+    handle.remove()
+    assert cudnn_compat.torch.calls["fwd"] > before, "cudnn-compat took no call: see `cudnn-compat doctor`"
+
+
+def decoding_operands(length):
+    dims = (1, HEADS, 1, HEAD_SIZE), *[(1, KV_HEADS, length, HEAD_SIZE)] * 2
+    return [torch.randn(each, device="cuda", dtype=torch.bfloat16) for each in dims]
+
+
+def host_times(calls):
+    """The GPU is idle at each call, so that a full queue never holds the host up."""
+    times = []
+    for operands in calls:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        F.scaled_dot_product_attention(*operands, enable_gqa=True)
+        times.append((time.perf_counter() - start) * 1e6)
+    return times
+
+
+def time_host(_args):
+    operands = decoding_operands(1024)
+    theirs = host_times([operands] * 1000)
+    with routed():
+        ours = host_times([operands] * 1000)
+        new = sorted(host_times(map(decoding_operands, range(FIRST_LENGTH, FIRST_LENGTH + NEW_LENGTHS))))
+    ours, theirs = statistics.median(ours), statistics.median(theirs)
+    print(f"a repeated call, median: {ours:.1f} us, and torch's own {theirs:.1f} us: {ours / theirs:.2f} times as long")
+    print(f"a new length, over {NEW_LENGTHS}: median {statistics.median(new):.0f} us, worst {new[-1] / 1e6:.2f} s")
+    print(f"{sum(each > 200 for each in new)} took over 200 us, and {sum(each > 1000 for each in new)} over 1 ms")
+    print(f"graphs built: {len(cudnn_compat.torch.served_plan_names())}")
+
+
+def train(model, weights, tokens):
+    """From the same weights: each step's loss, and the median seconds of the timed steps."""
+    model.load_state_dict(weights)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    losses, times = [], []
+    for _ in range(WARM_STEPS + TIMED_STEPS):
+        start = time.perf_counter()
+        loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+        times.append(time.perf_counter() - start)
+    return losses, statistics.median(times[WARM_STEPS:])
+
+
+def time_training(args):
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    sizes = {"hidden_size": HEADS * HEAD_SIZE, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
+    heads = {"num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS}
+    config = LlamaConfig(**sizes, **heads, max_position_embeddings=args.tokens, tie_word_embeddings=True)
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, attn_implementation="sdpa")
+        tokens = torch.randint(config.vocab_size, (1, args.tokens))
+    weights = {name: weight.clone() for name, weight in model.state_dict().items()}
+    print(f"{model.num_parameters() / 1e9:.2f}B parameters, {args.tokens} tokens")
+    seconds = {"torch": [], "ours": []}
+    for name, context in [("torch", nullcontext), ("ours", routed)] * ROUNDS:
+        with context():
+            losses, step = train(model, weights, tokens)
+        seconds[name].append(step)
+        print(f"{name:6}{step * 1e3:7.1f} ms a step; losses", *(f"{loss:.4f}" for loss in losses))
+    print(f"our speed over torch's: {statistics.mean(seconds['torch']) / statistics.mean(seconds['ours']):.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["host", "train"])
+    parser.add_argument("--tokens", type=int, default=4096, help="of the training step")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU")
+    choice = SDPBackend(torch._fused_sdp_choice(*decoding_operands(args.tokens), enable_gqa=True))
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, whose own choice is {choice.name}")
+    {"host": time_host, "train": time_training}[args.what](args)
