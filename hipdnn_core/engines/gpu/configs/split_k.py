@@ -1,0 +1,24 @@
+"""The config of split-K's second launch."""
+
+from dataclasses import dataclass
+
+from ..ir.launch import Config
+from ..ir.scalars import power_of_two
+
+_TILE_ELEMENTS = 512
+_FEW_SPLITS = 4
+
+
+@dataclass(frozen=True)
+class SplitKConfig(Config):
+    """A program adds up m rows of n columns, k splits at a time."""
+
+    m: int
+    n: int
+    k: int
+
+
+def split_k_config(columns: int, splits: int) -> SplitKConfig:
+    n = power_of_two(columns, 16, 128)
+    k = 1 if splits <= _FEW_SPLITS else 8
+    return SplitKConfig(max(_TILE_ELEMENTS // n // k, 1), n, k)

@@ -1,0 +1,24 @@
+"""Which tile a program takes."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def remap_xcd(program, programs, XCDS: tl.constexpr):
+    """Programs are dealt to the XCDs in turn. This renumbers them so that each XCD's L2 cache sees neighbours."""
+    if XCDS > 1:
+        xcd = program % XCDS
+        program = xcd * (programs // XCDS) + tl.minimum(xcd, programs % XCDS) + program // XCDS
+    return program
+
+
+@triton.jit
+def grouped_tile(tile, tiles_m, tiles_n, GROUP_M: tl.constexpr = 8):
+    """A tile's matrix and its index along M and N, in grouped ordering: the tiles in flight share operands."""
+    matrix = tile // (tiles_m * tiles_n)
+    in_matrix = tile % (tiles_m * tiles_n)
+    first_m = in_matrix // (GROUP_M * tiles_n) * GROUP_M
+    group_m = tl.minimum(tiles_m - first_m, GROUP_M)
+    in_group = in_matrix % (GROUP_M * tiles_n)
+    return matrix, first_m + in_group % group_m, in_group // group_m
