@@ -57,7 +57,7 @@ class Operations:
     def softmax(self, p: _Operand, attributes: ops.SoftmaxAttributes, /) -> TensorAttributes:
         """Returns s. Over the last axis. `sink` is one more score for each row, which has no output; `stats` is the log-sum-exp."""
     def rmsnorm(self, x: _Operand, scale: _Operand, attributes: ops.RMSNormAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
-        """Returns y, inv_rms. Over the axes on which scale is not 1."""
+        """Returns y, inv_rms. Over the same axes as `layernorm`."""
     def rmsnorm_backward(self, dy: _Operand, x: _Operand, scale: _Operand, inv_rms: _Operand, attributes: ops.RMSNormBackwardAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes | Any]:
         """Returns dx, dscale, dbias."""
     def layernorm(self, x: _Operand, scale: _Operand, bias: _Operand | None, attributes: ops.LayernormAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any]:

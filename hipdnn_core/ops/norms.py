@@ -85,12 +85,22 @@ def _check_together(node: Node, *ports: str) -> None:
         raise not_set(f"{node}: {given[0]} needs {missing[0]}, which is not set")
 
 
+def _unscaled_dim_count(node: Node) -> int:
+    """A constant scale marks no axis. The statistics do if they have dims; else all but the first count."""
+    rank = len(node["x"].dims)
+    stats = [tensor.dims for tensor in map(node.get, ("inv_rms", "inv_variance", "mean")) if tensor and tensor.dims]
+    kept = [axis for axis, size in enumerate(aligned(stats[0], rank)) if size != 1] if stats else [0]
+    return max(rank - 1 - max(kept, default=-1), 1)
+
+
 def _check_affine(node: Node) -> None:
     """The rules for scale and bias where their shape says which axes are normalized."""
     x, scale = node["x"], node["scale"]
     for port in ("scale", "bias"):
         if port in node and not broadcasts_to(node[port].dims, x.dims):
             raise node.invalid(f"each dim of {port}, {node[port]}, must be 1 or equal to that of {x}")
+    if scale.value is not None and "normalized_dim_count" in node.op.attrs and not node.attr("normalized_dim_count"):
+        node.options["normalized_dim_count"] = _unscaled_dim_count(node)  # so that it holds under other shapes
     count = node.options.get("normalized_dim_count", 0)
     if not 0 <= count <= len(x.dims):
         raise node.invalid(f"normalized_dim_count is {count}, but {x} has {len(x.dims)} dims")
@@ -169,14 +179,19 @@ _FORWARD_API = Api(takes="x scale bias", default_outputs=_stats_in_training)
     api=Api(takes="x scale", default_outputs=_stats_in_training, hipdnn_names="RMSNormAttributes"),
     forward_phase=_PHASE,
     adaptive=_ADAPTIVE,
+    normalized_dim_count=_DIM_COUNT,
 )
 def rmsnorm(node: Node) -> None:
-    """Over the axes on which scale is not 1."""
+    """Over the same axes as `layernorm`."""
     _forward_by_scale(node)
 
 
 @declare(
-    "dy x scale inv_rms", "dx dscale dbias?", api=Api(hipdnn_names="RMSNormBackwardAttributes"), adaptive=_ADAPTIVE
+    "dy x scale inv_rms",
+    "dx dscale dbias?",
+    api=Api(hipdnn_names="RMSNormBackwardAttributes"),
+    adaptive=_ADAPTIVE,
+    normalized_dim_count=_DIM_COUNT,
 )
 def rmsnorm_backward(node: Node) -> None:
     _check_affine(node)

@@ -1,6 +1,7 @@
 """The normalization methods of `pygraph`. A result that was not asked for is None in the returned list.
 
 With `adaptive=True`, scale and bias vary by sample: (B, 1, D) or (1, B, D) for tokens, and (N, C, 1, ...) for images.
+Without a scale, RMS norm and layer norm cover the axes on which the statistics are set to be 1, or all but the first.
 """
 
 from collections.abc import Collection, Sequence
@@ -49,11 +50,17 @@ class NormOps(OpFamily):
         if adaptive:
             op = f"ada{op}" if op.startswith("layernorm") else op
             arguments["adaptive"] = True
+        is_unscaled = arguments["scale"] is None and op.startswith(("rmsnorm", "layernorm"))
+        if is_unscaled:
+            if adaptive:
+                raise ValueError(f"{op}(): an adaptive norm needs a scale")
+            arguments["scale"] = tensor(1.0)
         made = self._add(op, name, compute_type, wanted, **arguments)
         for port, result in made.items():
             if suffix := _NVIDIA_NAMES.get(port) or _NVIDIA_NAMES.get(f"{op}.{port}"):
                 renamed(result, suffix)
-        return [made.get(port) for port in OPS[op].outputs]
+        absent = ("dscale", "dbias") if is_unscaled else ()
+        return [None if port in absent else made.get(port) for port in OPS[op].outputs]
 
     def _forward(self, op: str, name: str, compute_type: TypeLike, phase: Phase, **arguments: Any) -> Results:
         wanted = _STATS if phase is Phase.TRAINING else ()
@@ -64,7 +71,7 @@ class NormOps(OpFamily):
         self,
         norm_forward_phase: Phase,
         input: tensor,
-        scale: tensor,
+        scale: tensor | None = None,
         bias: tensor | None = None,
         epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
@@ -92,8 +99,8 @@ class NormOps(OpFamily):
         self,
         grad: tensor,
         input: tensor,
-        scale: tensor,
-        inv_variance: tensor,
+        scale: tensor | None = None,
+        inv_variance: tensor | None = None,
         has_dbias: bool = True,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
@@ -120,7 +127,7 @@ class NormOps(OpFamily):
         self,
         norm_forward_phase: Phase,
         input: tensor,
-        scale: tensor,
+        scale: tensor | None = None,
         bias: tensor | None = None,
         epsilon: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,
@@ -147,7 +154,7 @@ class NormOps(OpFamily):
         self,
         grad: tensor,
         input: tensor,
-        scale: tensor,
+        scale: tensor | None = None,
         mean: tensor | None = None,
         inv_variance: tensor | None = None,
         compute_data_type: TypeLike = NOT_SET,

@@ -43,3 +43,17 @@ def test_adaptive_must_be_a_bool():
     x = graph.tensor([2, 3, 4])
     with pytest.raises(TypeError, match="adaptive must be a bool"):
         graph.layernorm(x, x, x, x, TRAINING, adaptive="no")
+
+
+@pytest.mark.parametrize("norm", ["layernorm", "rmsnorm"])
+@pytest.mark.parametrize(("stats_dims", "axes"), [(None, (1, 2)), ([3, 5, 1], (2,))])
+def test_without_a_scale_the_statistics_give_the_axes(run, norm, stats_dims, axes):
+    arrays, graph = (normal(3, 5, 24), normal(3, 5, 24, seed=1)), new_graph()
+    x, dy = graph.tensor([3, 5, 24]), graph.tensor([3, 5, 24])
+    y, *stats = getattr(graph, norm)(norm_forward_phase=TRAINING, input=x, epsilon=cudnn.tensor(EPSILON))
+    if stats_dims:
+        stats[-1].set_dim(stats_dims)
+    dx, *others = getattr(graph, f"{norm}_backward")(dy, x, None, *stats)
+    assert others == [None, None]
+    for got, want in zip(run(graph, dict(zip((x, dy), arrays)), y, dx), expected(norm, axes, *arrays)):
+        np.testing.assert_allclose(got, want, atol=2e-5)
