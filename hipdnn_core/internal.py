@@ -19,6 +19,7 @@ from .runtime.buffers import data_type_of, layout_of
 from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.rocm import load_libraries, mapped_hips
 from .runtime.scratch import scratch_memory
+from .wire.files import read_graph_file
 
 __all__ = [
     "ATTRIBUTE_CLASSES",
@@ -36,6 +37,7 @@ __all__ = [
     "mapped_hips",
     "operation",
     "preview",
+    "read_graph_file",
     "record_gpu_graph",
     "returns_error",
     "scratch_memory",

@@ -7,6 +7,8 @@ import pytest
 
 import hipdnn_core
 
+_TEST_DEVICE = os.environ.get("HIPDNN_TEST_DEVICE", "interpreter:gfx942")
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow; add `-m slow` for only those")
@@ -29,10 +31,18 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def device():
     """Triton's interpreter with an MI300X's tiles, or the device that HIPDNN_TEST_DEVICE names, such as `gpu`."""
-    return hipdnn_core.find_device(os.environ.get("HIPDNN_TEST_DEVICE", "interpreter:gfx942"))
+    return hipdnn_core.find_device(_TEST_DEVICE)
 
 
 @pytest.fixture
 def on_cpu(monkeypatch):
     """For tests that bind host arrays."""
     monkeypatch.setenv("HIPDNN_DEVICE", "cpu")
+
+
+@pytest.fixture(params=["reference", "kernels"])
+def on_each_engine(request, monkeypatch):
+    """The CPU, and then `device`, as the current device."""
+    name = "cpu" if request.param == "reference" else _TEST_DEVICE
+    monkeypatch.setenv("HIPDNN_DEVICE", name)
+    return hipdnn_core.find_device(name)

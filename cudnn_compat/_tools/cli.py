@@ -14,6 +14,8 @@ from .._python.errors import InvalidValueError, cudnnGraphNotSupportedError
 from .._release import RELEASE
 from . import commands
 
+_EXPECTED = (GraphError, InvalidValueError, cudnnGraphNotSupportedError, OSError)
+
 
 def make_parser(only: str | None = None) -> argparse.ArgumentParser:
     """The parser of every command, or of the one called `only` if there is such a one, which imports less."""
@@ -50,7 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (GraphError, InvalidValueError, cudnnGraphNotSupportedError, OSError) as error:
+    except MemoryError:
+        print("cudnn-compat: there is not enough memory", file=sys.stderr)
+        return 2
+    except Exception as error:
+        is_translated = isinstance(error.__context__, GraphError)  # by the Python API, into a built-in type
+        if not (is_translated or isinstance(error, _EXPECTED)):
+            raise
         print(f"cudnn-compat: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

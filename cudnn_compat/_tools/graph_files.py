@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipdnn_core import GraphError, Handle, OpGraph, Program, find_device, read_graph
+from hipdnn_core.internal import read_graph_file
 from hipdnn_core.testing import verify_plan
 
 from .trials import Outcome, Status, check_plans, outcome_of
@@ -11,7 +12,7 @@ from .trials import Outcome, Status, check_plans, outcome_of
 
 def load_graph(path: Path) -> OpGraph:
     try:
-        return read_graph(path.read_bytes())
+        return read_graph(read_graph_file(path))
     except GraphError as error:
         raise GraphError(error.code, f"{path}: {error}") from error
 
@@ -32,7 +33,7 @@ def attempt_file(trial: FileTrial) -> Outcome:
 
     def work() -> Outcome:
         program, compared = Program(), []
-        program.deserialize(trial.path.read_bytes(), Handle(find_device(trial.place)))
+        program.deserialize(read_graph_file(trial.path), Handle(find_device(trial.place)))
         if trial.all_plans:
             program.create_plans()
             program.build_plans(build_all=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..graph.errors import bad_buffer, unsupported
 from ..graph.model import OpGraph
+from ..graph.shared import Shared
 from ..graph.tensor import TensorAttributes
 from ..runtime import host_memory
 from ..runtime.device import Device
@@ -95,7 +96,7 @@ def parse_engine_id(text: str) -> int:
         return engine_id_of(text)
 
 
-class Engine(ABC):
+class Engine(Shared, ABC):
     name: str
     api_version: tuple[int, int, int] = (1, 0, 0)
     """The version of hipDNN's engine API that it knows. It is never shown a graph with a later feature."""
@@ -114,7 +115,7 @@ class Engine(ABC):
     def candidates(self, graph: OpGraph, device: Device) -> Sequence[Candidate]:
         """The plans on offer, best first. To refuse the graph, raise a GRAPH_NOT_SUPPORTED error that says why."""
 
-    def configure(self, graph: OpGraph, device: Device, config: bytes) -> None:  # noqa: B027
+    def configure(self, graph: OpGraph, device: Device, config: bytes) -> None:
         """Gets a caller's own knob settings as an `EngineConfig` buffer, as soon as they are given. May refuse them."""
 
     @abstractmethod

@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..graph.errors import GraphError
+from ..runtime.forks import ForkSafeLock
 from ..runtime.logs import log
 from ..wire.graphs import API_VERSION
 from .interface import Engine, parse_engine_id
@@ -41,7 +41,7 @@ class Catalog:
     """Why each plugin that did not load did not."""
 
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _paths: tuple[Path, ...] = ()
 _with_defaults = True
 
@@ -49,7 +49,7 @@ _with_defaults = True
 def set_plugin_paths(paths: Iterable[str | os.PathLike[str]], mode: PluginLoadingMode) -> None:
     """ADDITIVE adds to the earlier paths and to what is there by default; ABSOLUTE leaves these paths alone."""
     global _paths, _with_defaults
-    resolved = tuple(Path(path).resolve() for path in paths)
+    resolved = tuple(Path(os.path.expanduser(path)).resolve() for path in paths)
     with _lock:
         _with_defaults = mode == PluginLoadingMode.ADDITIVE
         _paths = _paths + resolved if _with_defaults else resolved
@@ -59,7 +59,7 @@ def set_plugin_paths(paths: Iterable[str | os.PathLike[str]], mode: PluginLoadin
 def load_catalog() -> Catalog:
     folder, order = os.environ.get("HIPDNN_PLUGIN_DIR"), os.environ.get("HIPDNN_HEUR_FALLBACK_ENGINE_ORDER", "")
     with _lock:
-        paths = (*_paths, Path(folder).resolve()) if folder and _with_defaults else _paths
+        paths = (*_paths, Path(os.path.expanduser(folder)).resolve()) if folder and _with_defaults else _paths
         return _load(paths, _with_defaults, order)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 Shape = tuple[int, ...]
+MAX_RANK = 16
+_BEYOND_ANY_STRIDE = 2**63
 
 
 def packed_strides(dims: Sequence[int], order: Sequence[int] | None = None) -> Shape:
@@ -10,7 +12,7 @@ def packed_strides(dims: Sequence[int], order: Sequence[int] | None = None) -> S
     strides, step = [0] * len(dims), 1
     for axis in reversed(range(len(dims)) if order is None else order):
         strides[axis] = step
-        step *= max(dims[axis], 1)
+        step = min(step * max(dims[axis], 1), _BEYOND_ANY_STRIDE)  # an absurd rank must not cost gigabytes
     return tuple(strides)
 
 

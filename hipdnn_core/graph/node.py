@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import EnumType
 from operator import index
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .errors import GraphError, invalid, unsupported
 from .layout import Shape, packed_strides
+from .shared import Shared
 from .tensor import TensorAttributes
 from .types import DataType
 
@@ -71,7 +72,7 @@ class Api:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class Op(Shared):
     """All that the core knows of an operation; `infer` checks a node and completes its outputs."""
 
     name: str
@@ -87,6 +88,9 @@ class Op:
     """The ports whose tensors may be in the F8_128x4 order."""
     api: Api | None = None
     """None for an op that callers never add themselves."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a graph cannot be pickled: store what its `serialize` gives, and load that with `deserialize`")
 
 
 @dataclass(eq=False)

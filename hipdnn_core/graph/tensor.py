@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .errors import invalid
-from .layout import Shape, reach
+from .layout import MAX_RANK, Shape, reach
 from .types import TYPES_BY_NUMPY_NAME, DataType, TensorReordering
 
 DEFAULT_ALIGNMENT = 16
@@ -63,7 +63,8 @@ class TensorAttributes:
     def __str__(self) -> str:
         """How messages name the tensor."""
         uid = "" if self.uid is None else f"uid {self.uid}, "
-        return f"tensor {self.name!r} ({uid}dims {list(self.dims)})"
+        dims = f"{len(self.dims)} dims" if len(self.dims) > MAX_RANK else f"dims {list(self.dims)}"
+        return f"tensor {self.name!r} ({uid}{dims})"
 
     def __repr__(self) -> str:
         return f"<{self}, strides {list(self.strides)}, {self.dtype.name}{', virtual' * self.is_virtual}>"

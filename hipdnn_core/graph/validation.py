@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from .errors import ErrorCode, GraphError, UnsetTypeError, invalid, not_set, unsupported
-from .layout import reach, repeats_elements
+from .layout import MAX_RANK, reach, repeats_elements
 from .masks import mark_packed_masks
 from .model import GraphModel, OpGraph
 from .node import Node
@@ -16,7 +16,6 @@ from .tensor import TensorAttributes
 from .types import NUMPY_TYPES, DataType
 
 MAX_NODES = 100_000
-MAX_RANK = 16
 MAX_ELEMENTS = 2**56
 
 
@@ -85,12 +84,11 @@ def check_tensor(tensor: TensorAttributes) -> None:
         )
     if tensor.is_virtual and tensor.get_is_pass_by_value():
         raise invalid(f"{tensor} cannot be both virtual and passed by value")
+    _check_rank(tensor)
     if len(tensor.dims) != len(tensor.strides):
         raise invalid(f"{tensor} needs one stride for each dim, but has strides {list(tensor.strides)}")
     if not tensor.dims:
         raise not_set(f"{tensor} has no dims")
-    if len(tensor.dims) > MAX_RANK:
-        raise invalid(f"{tensor} has rank {len(tensor.dims)}; the limit is {MAX_RANK}")
     if min(tensor.dims) < 0:
         raise invalid(f"{tensor} has a negative dim")
     if (
@@ -110,11 +108,17 @@ def check_tensor(tensor: TensorAttributes) -> None:
         raise unsupported(f"{tensor} has the type {tensor.dtype.name}, which no engine stores")
 
 
+def _check_rank(tensor: TensorAttributes) -> None:
+    if (rank := max(len(tensor.dims), len(tensor.strides))) > MAX_RANK:
+        raise invalid(f"{tensor} has rank {rank}; the limit is {MAX_RANK}")
+
+
 def _complete(graph: OpGraph) -> None:
     if len(graph.nodes) > MAX_NODES:
         raise invalid(f"the graph has {len(graph.nodes)} nodes; the limit is {MAX_NODES}")
     graph.nodes = _in_dependency_order(graph.nodes)
     for tensor in graph.find_tensors():
+        _check_rank(tensor)  # of outputs too, before a shape rule works on their dims
         tensor.is_bit_packed = False
         if tensor not in graph.producers:
             tensor.dtype = tensor.dtype or (graph.intermediate_type if tensor.is_virtual else graph.io_type)

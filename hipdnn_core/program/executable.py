@@ -11,6 +11,7 @@ from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
 from ..graph.errors import ErrorCode, GraphError, bad_buffer, invalid
 from ..graph.model import OpGraph
 from ..graph.node import ints
+from ..graph.shared import Shared
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import DataType
 from ..graph.validation import revise
@@ -31,7 +32,7 @@ class _Slot(NamedTuple):
     tensor: TensorAttributes
 
 
-class Executable:
+class Executable(Shared):
     def __init__(
         self, graph: OpGraph, engine: Engine, knobs: Mapping[str, KnobValue], device: Device, plan: Plan
     ) -> None:

@@ -5,11 +5,12 @@ from typing import Self
 
 from ..engines.registry import load_catalog
 from ..graph.errors import ErrorCode, GraphError, invalid
+from ..graph.shared import Shared
 from ..runtime.device import Device, current_device
 from ..runtime.logs import follow_environment
 
 
-class Handle:
+class Handle(Shared):
     def __init__(self, device: Device | None = None) -> None:
         follow_environment()
         self.device = device or current_device()

@@ -9,6 +9,7 @@ from ..engines.knobs import KnobValue
 from ..graph.errors import ErrorCode, GraphError, unsupported
 from ..graph.model import OpGraph
 from ..runtime.device import Device
+from ..runtime.forks import delaying_forks
 from ..runtime.logs import log
 from ..wire.graphs import API_VERSION, required_api_version
 from .executable import Executable
@@ -25,8 +26,10 @@ def engine_failure(engine: Engine, error: Exception) -> GraphError:
 
 @contextmanager
 def blaming(engine: Engine) -> Iterator[None]:
+    """Around every call that has an engine plan, build or load."""
     try:
-        yield
+        with delaying_forks():
+            yield
     except GraphError:
         raise
     except Exception as error:

@@ -50,12 +50,12 @@ def restored(stored: StoredPlan, graph: OpGraph, device: Device, engines: tuple[
 
 def log_graph(graph: OpGraph) -> None:
     """Write the graph into HIPDNN_LOG_GRAPH_DIR, if that is set."""
-    if folder := os.environ.get("HIPDNN_LOG_GRAPH_DIR"):
+    if folder := os.path.expanduser(os.environ.get("HIPDNN_LOG_GRAPH_DIR", "")):
         graph_id = uuid4()
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, f"graph_{graph_id}.json").write_text(write_graph_json(graph, graph_id), "utf-8")
-        except OSError as error:
+        except (OSError, GraphError) as error:
             log.error("the graph cannot be written to HIPDNN_LOG_GRAPH_DIR: %s", error)
 
 

@@ -12,8 +12,8 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    common = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("HIPDNN_CACHE_DIR") or Path(common, "cudnn-compat"))
+    common = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("HIPDNN_CACHE_DIR") or Path(common, "cudnn-compat")))
 
 
 def read(kind: str, key: str) -> bytes | None:

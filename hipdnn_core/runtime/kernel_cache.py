@@ -4,13 +4,13 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping
-from threading import Lock
 from weakref import WeakSet
 
 from ..graph.errors import ErrorCode, GraphError, invalid
+from .forks import ForkSafeLock
 
 _VERSION = 1
-_lock = Lock()
+_lock = ForkSafeLock()
 _loaded: "WeakSet[KernelCache]" = WeakSet()
 
 

@@ -3,10 +3,10 @@
 import logging
 import os
 import sys
-import threading
 from functools import lru_cache
 
 from ..graph.errors import invalid
+from .forks import ForkSafeLock
 
 log = logging.getLogger("hipdnn_core")
 log.addHandler(logging.NullHandler())
@@ -19,7 +19,7 @@ _LEVELS = {
     "fatal": logging.CRITICAL,
 }
 _HANDLER_NAME = "hipdnn_core.output"
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 def follow_environment() -> None:
@@ -67,6 +67,6 @@ def _open(destination: str) -> logging.Handler:
     if destination in ("", "stdout", "stderr"):
         return logging.StreamHandler(sys.stdout if destination == "stdout" else sys.stderr)
     try:
-        return logging.FileHandler(destination, encoding="utf-8", errors="backslashreplace")
+        return logging.FileHandler(os.path.expanduser(destination), encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise invalid(f"the log file cannot be opened: {error}") from error

@@ -1,6 +1,8 @@
 """The things that are stored: a graph, a graph with its plan, and a plan alone."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -10,11 +12,15 @@ from ..graph.model import OpGraph
 from . import flatbuffer, json_form
 from .engine_config import EngineConfig
 from .graphs import graph_from, graph_record
-from .schema import Record
+from .schema import MAX_VALUES, Record
 
 MAX_GRAPH_BYTES = 64 * 2**20
 MAX_PLAN_BYTES = 192 * 2**20
+_MAX_BYTES = MAX_GRAPH_BYTES + MAX_PLAN_BYTES
+_SURELY_READABLE = MAX_VALUES // 16
+"""In bytes. No graph of this size comes near a limit of the readers."""
 
+_NVIDIAS_MARKS = (b"cudnn_frontend_version", b"cudnn_backend_data", b"[cudnn_frontend]", b'"tag":')
 _CONTAINER_ID = b"HDGP"
 _ENVELOPE_VERSIONS = (1, 2)
 _PLAN_MAGIC = b"CDNNPLAN"
@@ -32,6 +38,16 @@ class StoredPlan:
     payload: bytes
 
 
+def read_graph_file(path: str | os.PathLike[str]) -> bytes:
+    """A file's contents. One that is too large to be a graph, or has no end, is refused without being held whole."""
+    with open(path, "rb") as file:
+        is_too_large = os.fstat(file.fileno()).st_size > _MAX_BYTES
+        data = b"" if is_too_large else file.read(_MAX_BYTES + 1)
+    if is_too_large or len(data) > _MAX_BYTES:
+        raise invalid(f"the file is larger than {_MAX_BYTES} bytes, the limit for a graph with its plan")
+    return data
+
+
 def read_graph(data: bytes | str) -> OpGraph:
     """The validated graph in a graph file's contents: hipDNN's JSON or binary form, with or without a plan."""
     return _graph_from(_split(data)[0])
@@ -39,12 +55,18 @@ def read_graph(data: bytes | str) -> OpGraph:
 
 def write_graph(graph: OpGraph) -> bytes:
     """A validated graph as a `Graph` buffer."""
-    return flatbuffer.encode("Graph", graph_record(graph))
+    data = flatbuffer.encode("Graph", graph_record(graph))
+    if len(data) > _SURELY_READABLE:
+        _check_readable(_record_from, data)
+    return data
 
 
 def write_graph_json(graph: OpGraph, graph_id: UUID | None = None) -> str:
     """A validated graph as hipDNN's JSON, under a new id unless one is given."""
-    return json_form.to_text(graph_record(graph, graph_id))
+    text = json_form.to_text(graph_record(graph, graph_id))
+    if len(text) > _SURELY_READABLE:
+        _check_readable(_record_from, text.encode())
+    return text
 
 
 def read_graph_and_plan(data: bytes | str) -> tuple[OpGraph, StoredPlan | None]:
@@ -57,7 +79,9 @@ def read_graph_and_plan(data: bytes | str) -> tuple[OpGraph, StoredPlan | None]:
 def write_graph_and_plan(graph: OpGraph, plan: StoredPlan) -> bytes:
     graph_blob = write_graph(graph)
     blobs = {"graph_blob": graph_blob, "plan_blob": _envelope(graph, graph_blob, plan, {})}
-    return flatbuffer.encode("SerializedGraphAndPlan", blobs, _CONTAINER_ID)
+    data = flatbuffer.encode("SerializedGraphAndPlan", blobs, _CONTAINER_ID)
+    _check_readable(_as_bytes, data)
+    return data
 
 
 def read_plan(data: bytes) -> tuple[OpGraph, StoredPlan]:
@@ -70,14 +94,23 @@ def read_plan(data: bytes) -> tuple[OpGraph, StoredPlan]:
 def write_plan(graph: OpGraph, plan: StoredPlan) -> bytes:
     """A plan cannot check its buffers without the graph, so that goes inside."""
     graph_blob = write_graph(graph)
-    return _envelope(graph, graph_blob, plan, {"graph_blob": graph_blob})
+    data = _envelope(graph, graph_blob, plan, {"graph_blob": graph_blob})
+    _check_readable(_as_bytes, data)
+    return data
+
+
+def _check_readable(read: Callable[[bytes], object], data: bytes) -> None:
+    try:
+        read(data)
+    except GraphError as error:
+        raise invalid(f"the graph is too large to store, since it could not be loaded again: {error}") from None
 
 
 def _as_bytes(data: Any) -> bytes:
     if not isinstance(data, str | bytes | bytearray | memoryview | list):
         raise invalid(f"a stored graph or plan is bytes or text, not {type(data).__name__}")
-    if len(data) > MAX_GRAPH_BYTES + MAX_PLAN_BYTES:
-        raise invalid(f"the data has {len(data)} bytes; the limit is {MAX_GRAPH_BYTES + MAX_PLAN_BYTES}")
+    if len(data) > _MAX_BYTES:
+        raise invalid(f"the data has {len(data)} bytes; the limit is {_MAX_BYTES}")
     try:
         return data.encode() if isinstance(data, str) else bytes(data)
     except (ValueError, TypeError) as error:
@@ -98,9 +131,21 @@ def _is_flatbuffer(data: bytes) -> bool:
 
 
 def _graph_from(data: bytes) -> OpGraph:
+    return graph_from(_record_from(data))
+
+
+def _record_from(data: bytes) -> Record:
     if len(data) > MAX_GRAPH_BYTES:
         raise invalid(f"the graph has {len(data)} bytes; the limit is {MAX_GRAPH_BYTES}")
-    return graph_from(flatbuffer.decode("Graph", data) if _is_flatbuffer(data) else json_form.from_text(data))
+    try:
+        return flatbuffer.decode("Graph", data) if _is_flatbuffer(data) else json_form.from_text(data)
+    except GraphError:
+        if any(mark in data.replace(b"\0", b"") for mark in _NVIDIAS_MARKS):  # a saved log may be UTF-16
+            raise invalid(
+                "this is a graph as NVIDIA's cuDNN frontend logs or serializes it, and only hipDNN's formats can be "
+                "read: run the program that declares it on cudnn-compat, with HIPDNN_LOG_GRAPH_DIR set to a folder"
+            ) from None
+        raise
 
 
 def _envelope(graph: OpGraph, graph_blob: bytes, plan: StoredPlan, extra: Record) -> bytes:

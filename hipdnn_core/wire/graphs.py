@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..graph.errors import ErrorCode, GraphError, invalid
+from ..graph.layout import MAX_RANK
 from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import TYPES_BY_NUMPY_NAME, DataType, TensorReordering
-from ..graph.validation import MAX_NODES, MAX_RANK, check_uids, validate
+from ..graph.validation import MAX_NODES, check_uids, validate
 from . import custom
 from .nodes import add_node, node_record, our_type, wire_member
 from .schema import Record

@@ -6,6 +6,8 @@ GRAPH is a file from `serialize()`, or a hipDNN graph, binary or JSON. With --ta
 import argparse
 from pathlib import Path
 
+from hipdnn_core.internal import read_graph_file
+
 from ... import create_device_properties, pygraph
 
 
@@ -18,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     graph = pygraph(device_property=create_device_properties(args.target) if args.target else None)
-    graph.deserialize(args.graph.read_bytes())
+    graph.deserialize(read_graph_file(args.graph))
     if args.plan is not None:
         graph.create_execution_plans()
     print(graph.explain(args.plan))
