@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from . import _compiled_module as _compiled_module
-from . import datatypes, wrapper
+from . import datatypes, reduction_modifiers, wrapper
 from . import graph_types as graph_types
 from . import nodes as nodes
 from ._alias import install
@@ -31,6 +31,7 @@ from ._python.enums import (
 )
 from ._python.errors import cudnnGraphNotSupportedError, get_last_error_string
 from ._python.handles import Handle, create_handle, destroy_handle, get_stream, set_stream
+from ._python.identities import custom_reduction_identity
 from ._python.inspecting import GraphContext, Node
 from ._python.kernel_cache import create_kernel_cache
 from ._python.knobs import FRONTEND_KNOB_TYPE_BASE, is_frontend_knob_type, knob
@@ -68,6 +69,7 @@ __all__ = [
     "create_kernel_cache",
     "cuda_graph_retention",
     "cudnnGraphNotSupportedError",
+    "custom_reduction_identity",
     "data_type",
     "datatypes",
     "destroy_handle",
@@ -88,6 +90,7 @@ __all__ = [
     "numerical_note",
     "pygraph",
     "reduction_mode",
+    "reduction_modifiers",
     "reshape_mode",
     "scalar_type",
     "sdpa_capabilities",

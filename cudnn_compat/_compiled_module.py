@@ -24,6 +24,7 @@ from ._python.enums import (
 )
 from ._python.errors import cudnnGraphNotSupportedError, get_last_error_string
 from ._python.handles import create_handle, destroy_handle, get_stream, set_stream
+from ._python.identities import custom_reduction_identity
 from ._python.kernel_cache import create_kernel_cache, kernel_cache
 from ._python.knobs import FRONTEND_KNOB_TYPE_BASE, is_frontend_knob_type, knob
 from ._python.pygraph import pygraph

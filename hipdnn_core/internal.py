@@ -6,11 +6,13 @@ Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
 from .exports import exported_names
 from .graph.errors import UnsetTypeError
 from .graph.model import GraphModel
+from .graph.types import NUMPY_TYPES
 from .graph.validation import check_tensor, preview
 from .native.attributes import CLASSES as ATTRIBUTE_CLASSES
 from .native.attributes import ENUMS as OPTION_ENUMS
 from .native.operation import operation
 from .native.results import returns_error
+from .ops.custom_reduction import add_custom_reduction
 from .ops.score_mod import traced_score_mods
 from .program.executable import Executable
 from .program.plans import PlanEntry
@@ -23,12 +25,14 @@ from .wire.files import read_graph_file
 
 __all__ = [
     "ATTRIBUTE_CLASSES",
+    "NUMPY_TYPES",
     "OPTION_ENUMS",
     "Executable",
     "GraphModel",
     "PlanEntry",
     "Program",
     "UnsetTypeError",
+    "add_custom_reduction",
     "check_tensor",
     "data_type_of",
     "exported_names",

@@ -48,5 +48,7 @@ class NodeType(Enum):
     SDPA_FP8_BWD = 44
     SDPA_MXFP8 = 45
     SDPA_MXFP8_BWD = 46
+    REDUCER_OPERANDS = 47
+    CUSTOM_REDUCTION = 48
 
 NODE_TYPES: dict[str, NodeType]

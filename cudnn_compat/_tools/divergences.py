@@ -97,25 +97,10 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN 1.35",
-        "`custom_reduction`, `reduction_modifiers`",
-        "Absent: a reduction cannot have its own combining function.",
-        "Use `reduction`, with pointwise ops before and after it.",
-        "graph.custom_reduction cudnn.custom_reduction_identity cudnn.reduction_modifiers",
-    ),
-    _absent(
-        "cuDNN 1.35",
         'Attention\'s `key_mask`, `sf_o` with its `scale_o`, and `block_descale_v_layout="token_swizzle_4"`',
         "Absent: only NVIDIA's Blackwell attention engines take this keyword.",
         "Use `bias` or `score_mod` for a mask, and `block_scale_quantize` on the output.",
         "graph.sdpa(key_mask) graph.sdpa*(sf_o) graph.sdpa_mxfp8(scale_o)",
-    ),
-    _absent(
-        "cuDNN 1.35",
-        "`reduction(group_offset)`, `block_scale_quantize(group_offset, global_scale)`",
-        "Absent: only NVIDIA's Python engines take this keyword.",
-        "Reduce or quantize each group's slice, and apply a global scale with `mul`.",
-        "graph.reduction(group_offset) graph.block_scale_quantize(group_offset) "
-        "graph.block_scale_quantize(global_scale)",
     ),
     _absent(
         "cuDNN 1.35",

@@ -4,13 +4,13 @@ from collections.abc import Container
 
 from ..graph.model import OpGraph
 from ..graph.types import TensorReordering
-from ..ops.attention import score_nodes
+from ..ops.callbacks import callback_nodes
 
 
 def check_nodes(graph: OpGraph, implemented: Container[str]) -> None:
-    inside_attention = score_nodes(graph)
+    in_callbacks = callback_nodes(graph)
     for node in graph.live_nodes:
-        if node.op.name not in implemented and node not in inside_attention:
+        if node.op.name not in implemented and node not in in_callbacks:
             raise node.unsupported("this engine does not have the op")
         if len(peers := node.many("peer_stats")) > 1:
             raise node.unsupported(

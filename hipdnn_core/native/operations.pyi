@@ -9,6 +9,14 @@ _Operand = TensorAttributes | float | np.generic
 
 class Operations:
     _state: Program
+    @overload
+    def reduction(self, x: _Operand, attributes: ops.ReductionAttributes, /) -> TensorAttributes:
+        """Returns out. Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
+    @overload
+    def reduction(self, x: _Operand, out: TensorAttributes | None, attributes: ops.ReductionAttributes, /) -> TensorAttributes:
+        """Returns out. Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
+    def softmax(self, p: _Operand, attributes: ops.SoftmaxAttributes, /) -> TensorAttributes:
+        """Returns s. Over the last axis. `sink` is one more score for each row, which has no output; `stats` is the log-sum-exp."""
     def block_scale_dequantize(self, x: _Operand, scale: _Operand, attributes: ops.BlockScaleDequantizeAttributes, /) -> TensorAttributes:
         """Returns y. y = x * scale. `block_size` covers the last axes. A scale always counts with its sign."""
     def block_scale_quantize(self, x: _Operand, attributes: ops.BlockScaleQuantizeAttributes, /) -> tuple[TensorAttributes, TensorAttributes]:
@@ -17,6 +25,15 @@ class Operations:
         """Returns o, stats. dropout(softmax(masks(score_mod(scale * Q K^T) + bias + ALiBi))) V. A row that sees no key is zero."""
     def sdpa_backward(self, q: _Operand, k: _Operand, v: _Operand, o: _Operand, do: _Operand, stats: _Operand, attributes: ops.SdpaBackwardAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes]:
         """Returns dq, dk, dv. The gradients of `sdpa`, from its output and its natural-log stats."""
+    @overload
+    def pointwise(self, in_0: _Operand, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
+        """Returns out_0."""
+    @overload
+    def pointwise(self, in_0: _Operand, in_1: _Operand | None, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
+        """Returns out_0."""
+    @overload
+    def pointwise(self, in_0: _Operand, in_1: _Operand | None, in_2: _Operand | None, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
+        """Returns out_0."""
     @overload
     def causal_conv1d(self, x: _Operand, weight: _Operand, attributes: ops.CausalConv1dAttributes, /) -> TensorAttributes:
         """Returns y."""
@@ -48,14 +65,6 @@ class Operations:
         """Returns output. GATHER reads row r from token_index[r]. SCATTER writes it to token_index[r] * top_k + token_ks[r]."""
     def moe_grouped_matmul_bwd(self, doutput: _Operand, token: _Operand, first_token_offset: _Operand, attributes: ops.MoeGroupedMatmulBwdAttributes, /) -> TensorAttributes:
         """Returns dweight. The weights' gradient. There is an expert for each offset, unless dweight's dims say otherwise."""
-    @overload
-    def reduction(self, x: _Operand, attributes: ops.ReductionAttributes, /) -> TensorAttributes:
-        """Returns out. Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
-    @overload
-    def reduction(self, x: _Operand, out: TensorAttributes | None, attributes: ops.ReductionAttributes, /) -> TensorAttributes:
-        """Returns out. Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
-    def softmax(self, p: _Operand, attributes: ops.SoftmaxAttributes, /) -> TensorAttributes:
-        """Returns s. Over the last axis. `sink` is one more score for each row, which has no output; `stats` is the log-sum-exp."""
     def rmsnorm(self, x: _Operand, scale: _Operand, attributes: ops.RMSNormAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
         """Returns y, inv_rms. Over the same axes as `layernorm`."""
     def rmsnorm_backward(self, dy: _Operand, x: _Operand, scale: _Operand, inv_rms: _Operand, attributes: ops.RMSNormBackwardAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes | Any]:
@@ -86,15 +95,6 @@ class Operations:
         """Returns eq_scale, eq_bias, mean, inv_variance, next_running_mean, next_running_variance. From the sums over `accum_count` elements to the batch norm y = eq_scale * x + eq_bias."""
     def dbn_weight(self, dy: _Operand, x: _Operand, mean: _Operand, inv_variance: _Operand, scale: _Operand, attributes: ops.DbnWeightAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes]:
         """Returns dscale, dbias, eq_scale_dy, eq_scale_x, eq_bias. A batch norm's backward, short of its last step: dx = eq_scale_dy * dy + eq_scale_x * x + eq_bias."""
-    @overload
-    def pointwise(self, in_0: _Operand, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
-        """Returns out_0."""
-    @overload
-    def pointwise(self, in_0: _Operand, in_1: _Operand | None, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
-        """Returns out_0."""
-    @overload
-    def pointwise(self, in_0: _Operand, in_1: _Operand | None, in_2: _Operand | None, attributes: ops.PointwiseAttributes, /) -> TensorAttributes:
-        """Returns out_0."""
     def resample(self, x: _Operand, attributes: ops.ResampleFwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
         """Returns y, index. `generate_index` asks a MAXPOOL for its index, and means nothing to the other modes."""
     @overload

@@ -6,7 +6,6 @@ from typing import Any
 
 from ..graph.errors import not_set
 from ..graph.layout import Shape, broadcasts_to, is_packed, packed_strides, stride_order
-from ..graph.model import OpGraph
 from ..graph.node import Api, Attr, Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
@@ -115,30 +114,6 @@ def narrow_type(node: Node, port: str) -> DataType | None:
     """The fp8 type to which the softmax (`q`) or the scores' gradient (`do`) is rounded, once it is scaled."""
     scaled = "scale_s" if port == "q" else "scale_dp"
     return node[port].dtype if scaled in node and node[port].dtype.bits == 8 else None
-
-
-def score_nodes(graph: OpGraph) -> set[Node]:
-    """The nodes of `score_mod` callbacks. They run inside attention, on one block of scores at a time."""
-    found: set[Node] = set()
-    for node in graph.live_nodes:
-        ports = [port for port, tensor in node.inputs.items() if graph.producers.get(tensor) in found]
-        if node.op is attention_score or (ports and node.op.name == "pointwise"):
-            found.add(node)
-            if stored := [tensor for tensor in node.outputs.values() if not tensor.is_virtual]:
-                raise node.unsupported(f"{stored[0]} is part of a score_mod, so it cannot be an output")
-        elif strays := [port for port in ports if not port.endswith("score")]:
-            raise node.unsupported(f"{node[strays[0]]} is part of a score_mod, which only pointwise ops may read")
-    return found
-
-
-def score_path(graph: OpGraph, result: TensorAttributes) -> list[Node]:
-    """The pointwise nodes that lead from the scores to `result`, in order."""
-    inside, needed, path = score_nodes(graph), {result}, []
-    for node in reversed(graph.live_nodes):
-        if node in inside and node.get("out_0") in needed:
-            path.append(node)
-            needed.update(node.inputs.values())
-    return path[::-1]
 
 
 _SHARED_ATTRS: dict[str, Any] = {

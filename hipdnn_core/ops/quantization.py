@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..graph.layout import Shape, is_packed, packed_strides, stride_order, strides_like
+from ..graph.layout import Shape, broadcasts_to, is_packed, packed_strides, stride_order, strides_like
 from ..graph.node import Attr, Node, ints
 from ..graph.tensor import TensorAttributes
 from ..graph.types import NUMPY_TYPES, DataType, TensorReordering
 from .declaration import declare
+from .reduction import check_group_offset
 
 TILE_ROWS, TILE_COLUMNS = 128, 4
 _UNSIGNED = (DataType.BOOLEAN, DataType.UINT8, DataType.FP8_E8M0)
@@ -97,6 +98,31 @@ def block_sizes(node: Node) -> Shape:
     return (1,) * (rank - len(sizes)) + tuple(sizes)
 
 
+def rounds_scales_up(node: Node) -> bool:
+    return "global_scale" not in node or node["scale"].dtype == DataType.FP8_E8M0
+
+
+def grouped_scale_rows(rows: int, groups: int) -> int:
+    """The most rows that scales take when each group is padded to whole tiles."""
+    filled = min(rows, groups)
+    return (filled + (rows - filled) // TILE_ROWS) * TILE_ROWS
+
+
+def _grouped_scale_dims(node: Node, ungrouped: Shape) -> Shape:
+    x, scale, offsets = node["x"], node["scale"], node["group_offset"]
+    check_group_offset(node, x)
+    if scale.reordering != TensorReordering.F8_128x4:
+        raise node.invalid(f"with group_offset, {scale} must be in the F8_128x4 order")
+    if quantized_axis(node) != len(x.dims) - 1:
+        raise node.unsupported(f"with group_offset, blocks must lie along the last axis of {x}")
+    if not scale.dims:
+        return 1, grouped_scale_rows(x.dims[1], offsets.volume), ungrouped[2]
+    least = grouped_scale_rows(x.dims[1], max(offsets.volume - 1, 1))  # the last offset may only end a group
+    if len(scale.dims) != 3 or scale.dims[1] < least:
+        raise node.invalid(f"{scale} needs at least {least} rows, for {x} in the groups of {offsets}")
+    return 1, scale.dims[1], ungrouped[2]
+
+
 @declare(
     "x scale",
     "y",
@@ -115,7 +141,7 @@ def block_scale_dequantize(node: Node) -> None:
 
 
 @declare(
-    "x",
+    "x global_scale? group_offset?",
     "y scale",
     needs_compute_type=False,
     reordered_ports="scale",
@@ -124,7 +150,11 @@ def block_scale_dequantize(node: Node) -> None:
     transpose=Attr(bool, False),
 )
 def block_scale_quantize(node: Node) -> None:
-    """scale = amax(block) / largest y, rounded up, and y = x / scale. `transpose` makes `axis` the innermost."""
+    """scale = amax(block) / largest y, rounded up, and y = x / scale. `transpose` makes `axis` the innermost.
+
+    `global_scale` multiplies x first, and the scale is then rounded to the nearest, as in NVFP4. With `group_offset`,
+    the scales of each group of rows start on a new tile.
+    """
     x, y, scale = node["x"], node["y"], node["scale"]
     if node.attr("block_size") < 1:
         raise node.invalid(f"block_size must be positive, not {node.attr('block_size')}")
@@ -141,7 +171,11 @@ def block_scale_quantize(node: Node) -> None:
     if scale.reordering == TensorReordering.F8_128x4:
         _check_tileable(node, scale, blocks)
         dims, order = padded_to_tiles(dims, blocks), _rows_then_columns(blocks)
+    if "group_offset" in node:
+        dims = _grouped_scale_dims(node, dims)
     node.produce("scale", dims, packed_strides(dims, order))
+    if "global_scale" in node and not broadcasts_to(node["global_scale"].dims, (1,) * len(x.dims)):
+        raise node.invalid(f"global_scale is {node['global_scale']}; it must be one element, of no more dims than {x}")
     if y.dtype not in NUMPY_TYPES or y.dtype.bits > 16 or y.dtype in _UNSIGNED:
         raise node.invalid(f"y is {y} of type {y.dtype.name}; give it a signed type of at most 16 bits")
     if scale.dtype.is_integer or scale.dtype in (DataType.FP4_E2M1, DataType.DOUBLE):

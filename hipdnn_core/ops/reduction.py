@@ -53,8 +53,27 @@ def reduction_type(node: Node) -> DataType:
     return DataType.DOUBLE if picks and given == DataType.DOUBLE else float_type(node)
 
 
+def check_group_offset(node: Node, x: TensorAttributes) -> None:
+    """Group g is the rows of x from `group_offset[g]` up to the next offset, or else to the end."""
+    offsets = node["group_offset"]
+    if not 0 < offsets.volume == offsets.dims[0] or offsets.dtype not in (DataType.INT32, DataType.INT64):
+        raise node.invalid(f"group_offset is {offsets}; it must be INT32 or INT64 of dims [groups, 1, 1]")
+    if len(x.dims) != 3 or x.dims[0] != 1:
+        raise node.invalid(f"with group_offset, the dims of {x} must be [1, rows, columns]")
+
+
+def _grouped_dims(node: Node) -> Shape:
+    x, out, offsets = node["in"], node["out"], node["group_offset"]
+    check_group_offset(node, x)
+    if not out.dims:
+        raise not_set(f"{node}: set the dims of its output {out}")
+    if len(out.dims) != 3 or offsets.volume - out.dims[0] not in (0, 1):
+        raise node.invalid(f"{out} must have 3 dims, and an entry for each of {offsets}, or for all but the last")
+    return out.dims[0], *x.dims[1:]
+
+
 @declare(
-    "in",
+    "in group_offset?",
     "out",
     shaped_by_caller=True,
     api=Api(takes="in out?", aliases={"x": "in", "y": "out"}),
@@ -62,11 +81,17 @@ def reduction_type(node: Node) -> DataType:
     is_deterministic=Attr(bool, False),
 )
 def reduction(node: Node) -> None:
-    """Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic."""
+    """Reduces the axes on which the output is declared to have size 1. Every reduction of ours is deterministic.
+
+    With `group_offset`, the input is (1, rows, ...), and entry g of the output comes from group g of its rows.
+    """
     if node.attr("mode") == ReductionMode.NOT_SET:
         raise not_set(f"{node}: the mode is not set")
-    dims = node["out"].dims or node["in"].dims
-    if not broadcasts_to(dims, node["in"].dims):
+    whole = node["in"].dims
+    if "group_offset" in node:
+        whole = _grouped_dims(node)
+    dims = node["out"].dims or whole
+    if not broadcasts_to(dims, whole):
         raise node.invalid(f"each dim of {node['out']} must be 1 or equal to that of {node['in']}")
     node.produce("out", dims, channels_last(dims))
 

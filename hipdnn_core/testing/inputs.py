@@ -133,6 +133,12 @@ def _grouped_matmul(draw: _Draw, node: Node) -> None:
     draw.indices(node.get("token_index"), node["token"].dims[1])
 
 
+def _row_groups(draw: _Draw, node: Node) -> None:
+    if offsets := node.get("group_offset"):
+        rows = (node.get("in") or node["x"]).dims[1]
+        draw.give(offsets, [0, *np.sort(draw.random.integers(0, rows + 1, offsets.volume - 1))])
+
+
 def _resample_backward(draw: _Draw, node: Node) -> None:
     if index := node.get("index"):
         places = np.zeros(index.dims, np.int64)
@@ -150,5 +156,7 @@ _RULES: dict[str, Callable[[_Draw, Node], None]] = {
     "matmul": _matmul,
     "moe_grouped_matmul": _grouped_matmul,
     "moe_grouped_matmul_bwd": _grouped_matmul,
+    "reduction": _row_groups,
+    "block_scale_quantize": _row_groups,
     "resample_backward": _resample_backward,
 }

@@ -16,7 +16,7 @@ ENUMS = {words[1]: words[2:] for words in LISTING if words[0] == "enum"}
 NAMES = {words[0]: words[1:] for words in LISTING if words[0] in ("module", "tensor")}
 
 MODULE_1_35 = """Handle handle DeviceInfo Tensor Node NodeType GraphContext sdpa_capabilities cuda_graph_retention
-    FRONTEND_KNOB_TYPE_BASE is_frontend_knob_type"""
+    FRONTEND_KNOB_TYPE_BASE is_frontend_knob_type custom_reduction_identity reduction_modifiers"""
 
 
 def test_the_module_has_nvidias_names_and_few_others():

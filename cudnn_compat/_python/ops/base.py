@@ -47,14 +47,17 @@ class OpFamily:
                 arguments[key] = found if port.variadic else found[0]
         node = program.model.add(declared, arguments, outputs, name, core_type(compute_type), tensor)
         made = cast(dict[str, tensor], node.outputs)
-        for port_name, result in made.items():
-            result._model = weakref.ref(program.model)
-            if port_name in dims:
-                result.dims = dims[port_name]
-        self._bound |= arrays
-        if program.is_lowered:  # the old plans would run without the new node
-            program.reopen()
+        for port_name in made.keys() & dims:
+            made[port_name].dims = dims[port_name]
+        self._added(made.values(), arrays)
         return made
+
+    def _added(self, results: Iterable[Any], arrays: Mapping[tensor, Any]) -> None:
+        """What follows from a new node with these results, to which these arrays were given."""
+        for result in results:
+            result._model = weakref.ref(self._program.model)
+        self._bound |= arrays
+        self._program.reopen()  # the old plans would run without the new node
 
     def _as_tensor(self, value: Any, arrays: dict[tensor, Any]) -> Any:
         """An array stands for a tensor like it, to which it is bound. The same array is always the same tensor."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
-from ...ops.attention import MASK_TILE, narrow_type, score_path, sdpa, sdpa_backward
+from ...ops.attention import MASK_TILE, narrow_type, sdpa, sdpa_backward
+from ...ops.callbacks import callback_path
 from ...ops.pointwise import PointwiseMode, operand_ports
 from .attention_operands import BLOCK_ELEMENTS, Group, Operands
 from .philox import uniform
@@ -67,7 +68,7 @@ class Block:
         if port not in self.node:
             return given
         self._known[self.node[port]] = given
-        for node in score_path(self.operands.values.graph, self.node[f"modified_{port}"]):
+        for node in callback_path(self.operands.values.graph, self.node[f"modified_{port}"]):
             mode, out = node.attr("operation"), node["out_0"]
             if mode == PointwiseMode.GEN_INDEX:
                 result = self.indices[node.attr("axis")]

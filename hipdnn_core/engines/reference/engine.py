@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...graph.model import OpGraph
-from ...ops.attention import score_nodes
+from ...ops.callbacks import callback_nodes
 from ...ops.declaration import import_families
 from ...runtime.device import Device, DeviceKind
 from ...wire.graphs import API_VERSION
@@ -19,8 +19,8 @@ from .values import FUNCTIONS, Values
 class ReferencePlan(Plan):
     def __init__(self, graph: OpGraph) -> None:
         self._graph = graph
-        inside_attention = score_nodes(graph)
-        self._nodes = [node for node in graph.live_nodes if node not in inside_attention]
+        in_callbacks = callback_nodes(graph)
+        self._nodes = [node for node in graph.live_nodes if node not in in_callbacks]
 
     def execute(self, addresses: Mapping[int, int], workspace: int, device: Device, stream: int) -> None:
         values = Values(self._graph, addresses)

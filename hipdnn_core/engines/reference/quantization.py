@@ -8,13 +8,16 @@ from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
 from ...ops.quantization import (
+    TILE_ROWS,
     ScaleOrder,
     block_scale_dequantize,
     block_scale_quantize,
     block_sizes,
     largest_value,
     quantized_axis,
+    rounds_scales_up,
 )
+from .reduction import row_groups
 from .values import Values, computes, round_to
 
 
@@ -56,15 +59,26 @@ def _round_up(wanted: np.ndarray, dtype: DataType) -> np.ndarray:
     return (codes + (nearest.astype(np.float32) < wanted)).view(nearest.dtype).astype(np.float32)
 
 
+def _each_group_on_new_tiles(scales: np.ndarray, groups: Sequence[slice]) -> np.ndarray:
+    """In as many rows as `scales` has, which are enough for all groups but one that follows a closing offset."""
+    parts = [np.pad(scales[0, rows], [(0, (rows.start - rows.stop) % TILE_ROWS), (0, 0)]) for rows in groups]
+    return np.vstack([*parts, np.zeros_like(scales[0])])[None, : scales.shape[1]]
+
+
 @computes(block_scale_quantize)
 def _quantize(node: Node, values: Values) -> None:
     x, scale, blocks = values.read(node["x"], np.float32), node["scale"], block_sizes(node)
     axis = quantized_axis(node)
+    if "global_scale" in node:
+        x = x * values.read(node["global_scale"], np.float32).reshape(())
     padded = np.pad(np.abs(x), [(0, count * block - size) for count, block, size in zip(scale.dims, blocks, x.shape)])
     amax = padded.reshape(*scale.dims[: axis + 1], blocks[axis], *scale.dims[axis + 1 :]).max(axis + 1)
-    scales = _round_up(amax / np.float32(largest_value(node["y"].dtype)), scale.dtype)
+    wanted = amax / np.float32(largest_value(node["y"].dtype))
+    scales = _round_up(wanted, scale.dtype) if rounds_scales_up(node) else round_to(wanted, scale.dtype).astype(x.dtype)
     divisors = _spread(scales, blocks, x.shape)
     values.write(node["y"], np.where(divisors == 0, 0, x / divisors))
+    if "group_offset" in node:
+        scales = _each_group_on_new_tiles(scales, row_groups(values, node["group_offset"], x.shape[1]))
     stored = np.empty_like(scales)
     stored.flat[_in_index_order(np.arange(scales.size).reshape(scale.dims), scale, blocks)] = scales
     values.write(scale, stored)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...graph.layout import Shape
 from ...graph.node import Node
+from ...graph.tensor import TensorAttributes
 from ...ops.reduction import ReductionMode as Mode
 from ...ops.reduction import reduced_axes, reduction, reduction_type, softmax
 from .values import Values, computes
@@ -38,10 +39,28 @@ _REDUCTIONS: dict[Mode, Callable[[np.ndarray, Shape], np.ndarray]] = {
 }
 
 
+def row_groups(values: Values, offsets: TensorAttributes, rows: int) -> list[slice]:
+    """One for each offset. Offsets are clamped to the rows, and a group that would run backwards is empty."""
+    starts = np.clip(values.read(offsets, np.int64).ravel(), 0, rows).tolist()
+    return [slice(start, max(start, end)) for start, end in zip(starts, [*starts[1:], rows])]
+
+
 @computes(reduction)
 def _reduction(node: Node, values: Values) -> None:
     x, out = values.read(node["in"], np.int64 if reduction_type(node).is_integer else np.float64), node["out"]
-    values.write(out, np.reshape(_REDUCTIONS[node.attr("mode")](x, reduced_axes(x.shape, out.dims)), out.dims))
+    reduce = _REDUCTIONS[node.attr("mode")]
+    if "group_offset" not in node:
+        values.write(out, np.reshape(reduce(x, reduced_axes(x.shape, out.dims)), out.dims))
+        return
+    result = np.empty(out.dims, x.dtype)
+    for entry, rows in zip(result, row_groups(values, node["group_offset"], x.shape[1])):
+        part = x[0, rows]
+        if len(entry) == 1:
+            entry[...] = np.reshape(reduce(part, (0, 1) if entry.size == 1 else (0,)), entry.shape)
+        else:  # the rows are kept, and those of other groups have no elements
+            entry[...] = np.reshape(reduce(x[0, :1, :0], (1,)), (-1, 1))
+            entry[rows] = np.reshape(reduce(part, (1,) if entry.shape[1] == 1 else ()), entry[rows].shape)
+    values.write(out, result)
 
 
 @computes(softmax)

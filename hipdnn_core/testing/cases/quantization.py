@@ -139,3 +139,12 @@ def round_trip(c: Builder) -> None:
     y.set_data_type(E4M3)
     _reordered(scale).set_data_type(E8M0)
     c.output(c.graph.block_scale_dequantize(y, scale, [32, 1]), (1, 64, 20), DataType.FLOAT)
+
+
+@case("block_scale_quantize", (DataType.BFLOAT16,), ("packed",))
+def grouped_nvfp4(c: Builder) -> None:
+    x, factor = c.input((1, 170, 96)), c.input((1, 1, 1), DataType.FLOAT, [[[300]]])
+    offsets = c.input((3, 1, 1), DataType.INT32, np.reshape([0, 37, 37], (3, 1, 1)))
+    y, scale = c.graph.block_scale_quantize(x, factor, offsets, block_size=16)
+    c.output(y, (1, 170, 96), FP4, precision=EXACT)
+    c.output(_reordered(scale), (1, 512, 8), E4M3, precision=EXACT)

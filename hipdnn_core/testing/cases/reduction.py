@@ -69,6 +69,16 @@ def scaled_by_amax(c: Builder) -> None:
     c.output(c.graph.sqrt(amax), (2, 12, 1), DataType.FLOAT)
 
 
+def _grouped(c: Builder, mode: str, kept: Dims) -> None:
+    offsets = c.input((4, 1, 1), DataType.INT32, np.reshape([0, 37, 37, 150], (4, 1, 1)))
+    result = c.graph.reduction(c.input((1, 170, 24)), offsets, ReductionMode[mode])
+    c.output(result, kept, DataType.FLOAT)
+
+
+case("reduction", _HALF, option="grouped_columns")(partial(_grouped, mode="AVG", kept=(4, 1, 24)))
+case("reduction", _HALF, option="grouped_amax")(partial(_grouped, mode="AMAX", kept=(3, 1, 1)))
+
+
 @case("softmax", (*FLOATS, DataType.DOUBLE))
 def biased(c: Builder) -> None:
     scores = c.graph.add(c.input((2, 3, 9, 70)), c.input((1, 3, 1, 70)))

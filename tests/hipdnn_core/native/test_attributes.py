@@ -13,7 +13,7 @@ from hipdnn_core.testing.cases import CASES
 from tests.native_graphs import new_graph, ok, pointwise, refused, tensor
 
 FACES = {"native": dnn, "c++": fe.graph}
-USER_OPS = [name for name in OPS if name != "attention_score"]  # that one is made by set_score_mod
+USER_OPS = [name for name, op in OPS.items() if op.api]
 
 
 def class_for(face, op):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ....runtime.targets import Target
 from ..ir.launch import Config
 from ..ir.scalars import cdiv, power_of_two
-from .elementwise import MOST_PADDING
+from .elementwise import MOST_PADDING, TileConfig
 from .settings import flag
 from .tables import Table
 
@@ -135,6 +135,20 @@ def partials_config(rows: int, target: Target) -> ReductionConfig:
     """For partial results, which are few and in the cache: many small programs with little code."""
     m = power_of_two(rows // target.compute_units, 4, 32)
     return ReductionConfig(m, 4 * _LOOPED_THREADS // m, 2 if m == 4 else 4, warps=_LOOPED_THREADS // target.wave_size)
+
+
+def fold_config(inner: int, along: bool, streams: int, target: Target) -> TileConfig:
+    """For a reduction with its own combining function. `inner` and `along` are as in a `ReductionProblem`."""
+    elements = _LOOPED_THREADS * (4 if streams <= 2 else 1)
+    side = power_of_two(inner, high=elements if along else 64)
+    m = elements // side if along else side
+    return TileConfig(m, elements // m, warps=_LOOPED_THREADS // target.wave_size)
+
+
+def fold_splits(rows: int, columns: int, groups: int, config: TileConfig, target: Target) -> int:
+    """Enough to fill the card, while each program has a few turns of its loop."""
+    programs = max(groups * cdiv(rows, config.m), 1)
+    return max(min(8 * target.compute_units // programs, columns // (groups * 4 * config.n)), 1)
 
 
 def _is_light(problem: ReductionProblem, target: Target) -> bool:

@@ -15,7 +15,7 @@ from ....graph.model import OpGraph
 from ....graph.node import Node, Op
 from ....graph.tensor import TensorAttributes
 from ....graph.types import DataType
-from ....ops.attention import score_nodes
+from ....ops.callbacks import callback_nodes
 from ....runtime.targets import Target
 from ..ir.expressions import Epilogue, Expr, Result, Scalar, load
 from ..ir.views import View, temporary
@@ -61,8 +61,8 @@ class Planner:
         self._spilled: dict[tuple[Epilogue, int], Expr] = {}
         self._values: dict[TensorAttributes, Expr] = {}
         self._stored: dict[TensorAttributes, Expr] = {}
-        inside_attention = score_nodes(graph)
-        nodes = [node for node in graph.live_nodes if node not in inside_attention]
+        in_callbacks = callback_nodes(graph)
+        nodes = [node for node in graph.live_nodes if node not in in_callbacks]
         for node in reversed(nodes):
             if node.op.name in _ASSIGNMENTS:
                 _ASSIGNMENTS[node.op.name](node, self)

@@ -7,7 +7,7 @@ from ....graph.tensor import TensorAttributes
 from ....graph.types import DataType
 from ..codegen.accessors import Space
 from ..fusion.planner import Planner
-from ..ir.expressions import Epilogue, Expr, Truncate, apply, load, maximum, minimum, number
+from ..ir.expressions import Epilogue, Expr, Truncate, apply, load, maximum, minimum, number, where
 from ..ir.launch import Fused
 from ..ir.primitives import Op
 from ..ir.views import View
@@ -65,6 +65,20 @@ def cumulative_length(planner: Planner, cu_seqlens: TensorAttributes) -> Expr:
 def clamped(length: Expr, most: Expr) -> Expr:
     """As an INT32 from 0 to `most`, so that a bad length on the device cannot lead outside a buffer."""
     return Truncate(DataType.INT32, (minimum(maximum(length, 0), most),))
+
+
+def group_rows(planner: Planner, offsets: TensorAttributes, group: Expr, rows: int) -> tuple[Expr, Expr]:
+    """The first row of a group and the one after its last, as INT64s that lie in order within the rows."""
+    view, count = planner.view(offsets), number(offsets.volume, DataType.INT32)
+    first_entry, step = replace(view, dims=(1,), strides=(0,)), number(view.strides[0], DataType.INT64)
+    most = number(rows, DataType.INT64)
+
+    def start_of(index: Expr) -> Expr:
+        offset = load(first_entry, minimum(index, count - 1) * step).to(DataType.INT64)
+        return where(index < count, minimum(maximum(offset, 0), most), most)
+
+    start = start_of(group)
+    return start, maximum(start_of(group + 1), start)
 
 
 def ragged_view(planner: Planner, tensor: TensorAttributes, view: View) -> tuple[View, Expr, int]:

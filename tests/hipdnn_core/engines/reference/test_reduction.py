@@ -24,6 +24,10 @@ def scaled_by_amax(x, scale):
     return x * scale / amax, amax.sqrt()
 
 
+def groups(offsets, x):
+    return x[0].tensor_split(offsets.long().flatten().tolist())[1:]
+
+
 def softmax(p):
     return p.softmax(-1).nan_to_num(0), p.logsumexp(-1, True)
 
@@ -40,6 +44,13 @@ ORACLES = {
     "reduction/integers": lambda x: (x.sum(1, True), x.amax(0, True)),
     "reduction/max_of_nan": lambda x: x.amax(1, True),
     "reduction/scaled_by_amax": scaled_by_amax,
+    "reduction/grouped_columns": lambda at, x: torch.stack([rows.mean(0, True) for rows in groups(at, x)]).nan_to_num(),
+    "reduction/grouped_amax": lambda at, x: torch.tensor(
+        [[[rows.abs().numpy().max(initial=0)]] for rows in groups(at, x)[:3]]
+    ),
+    "custom_reduction/argmax": lambda x: x.max(2, True),
+    "custom_reduction/argmax_of_a_long_row": lambda x: x.max(1, True),
+    "custom_reduction/fused_hypotenuse": lambda x, w: 1 / torch.linalg.vector_norm(x * w, 2, (0, 2), True),
     "softmax/biased": lambda p, bias: softmax(p + bias),
     "softmax/sink": softmax_with_sink,
     "softmax/extremes": softmax,

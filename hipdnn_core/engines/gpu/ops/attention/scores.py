@@ -6,8 +6,7 @@ from typing import Any
 from .....graph.node import Node
 from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
-from .....ops.attention import MASK_TILE, length_port, narrow_type, score_path
-from .....ops.pointwise import PointwiseMode, operand_ports
+from .....ops.attention import MASK_TILE, length_port, narrow_type
 from ...codegen.accessors import Space
 from ...fusion.planner import Planner
 from ...ir.dtypes import holds
@@ -15,7 +14,7 @@ from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, lo
 from ...ir.launch import Fused, Record
 from ...ir.primitives import Op
 from ...ir.scalars import extent, real, size
-from ..pointwise.lowering import evaluate
+from ..pointwise.lowering import callback_result
 from ..sequences import per_sequence
 from .operands import FLOAT, INT32, INT64, Operands, function_of, times
 
@@ -107,15 +106,8 @@ class Scores:
         """What the `score_mod` callback on this port makes of `given`."""
         if port not in self.node:
             return given
-        known, result = self._known, self.node[f"modified_{port}"]
-        known[self.node[port]] = given
-        for node in score_path(self.planner.graph, result):
-            mode, out = node.attr("operation"), node["out_0"]
-            tensors = [] if mode == PointwiseMode.GEN_INDEX else [node[name] for name in operand_ports(mode)]
-            if out not in known:
-                known[out] = evaluate(node, [known.get(t) or self.planner.read(t) for t in tensors]).to(out.dtype)
-                known[out].labels += (node.name,)
-        return (known.get(result) or self.planner.read(result)).to(FLOAT)
+        self._known[self.node[port]] = given
+        return callback_result(self.planner, self.node[f"modified_{port}"], self._known).to(FLOAT)
 
     def gradient(self, factor: Expr | None) -> Fused | None:
         """From the product and the gradient of the score to that of the product, unless they are the same."""

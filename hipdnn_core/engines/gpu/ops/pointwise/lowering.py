@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from .....graph.node import Node
+from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
+from .....ops.callbacks import callback_path
 from .....ops.pointwise import PointwiseMode as Mode
 from .....ops.pointwise import operand_ports, pointwise, working_type
 from ...fusion.planner import Planner, lowers
@@ -100,8 +102,21 @@ def evaluate(node: Node, operands: Sequence[Expr]) -> Expr:
     return _FORMULAS[mode](*values, *options)
 
 
+def callback_result(planner: Planner, result: TensorAttributes, known: dict[TensorAttributes, Expr]) -> Expr:
+    """A result of a `score_mod` or a reducer. `known` has the callback's arguments, and gains its nodes' results."""
+    for node in callback_path(planner.graph, result):
+        if (out := node["out_0"]) not in known:
+            known[out] = evaluate(node, [known.get(t) or planner.read(t) for t in _read_by(node)]).to(out.dtype)
+            known[out].labels += (node.name,)
+    return known.get(result) or planner.read(result)
+
+
+def _read_by(node: Node) -> list[TensorAttributes]:
+    mode = node.attr("operation")
+    return [] if mode == Mode.GEN_INDEX else [node[port] for port in operand_ports(mode)]
+
+
 @lowers(pointwise)
 def _pointwise(node: Node, planner: Planner) -> None:
-    out, mode = node["out_0"], node.attr("operation")
-    tensors = [] if mode == Mode.GEN_INDEX else [node[port] for port in operand_ports(mode)]
-    planner.define(out, evaluate(node, planner.operands(out.dims, tensors)))
+    out = node["out_0"]
+    planner.define(out, evaluate(node, planner.operands(out.dims, _read_by(node))))

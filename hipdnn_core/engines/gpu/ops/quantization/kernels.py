@@ -64,3 +64,19 @@ def quantize(
             more_ok = (start + within < BLOCK) & (start + k < length)
             more = X(x, matrix, m, start + k, True, m < rows, more_ok)
             Y(y, _divided(more, scale, POWERS_OF_TWO), matrix, m, start + k, True, m < rows, more_ok)
+
+
+@triton.jit
+def regroup_scales(
+    bounds, BOUNDS: tl.constexpr, x, X: tl.constexpr, y, Y: tl.constexpr, groups, blocks, columns,
+    BG: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+):  # fmt: skip
+    """A program finds the group that owns its tile of BM rows, and fills the tile with that group's rows and zeros."""
+    tile, group = tl.program_id(0), tl.arange(0, BG)
+    first, last = BOUNDS(bounds, group, group < groups)
+    tiles = tl.where(group < groups, tl.cdiv(last - first, BM), 0)
+    within = tile - (tl.cumsum(tiles, 0) - tiles)
+    owns = (within >= 0) & (within < tiles)
+    start, end = tl.sum(tl.where(owns, first + within * BM, 0)), tl.sum(tl.where(owns, last, 0))
+    m, n = tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    Y(y, X(x, start + m, n, start + m < end, n < blocks), tile * BM + m, n, True, n < columns)

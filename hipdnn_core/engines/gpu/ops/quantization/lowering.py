@@ -10,11 +10,14 @@ from .....graph.types import DataType
 from .....ops.matmul import matmul
 from .....ops.moe import moe_grouped_matmul
 from .....ops.quantization import (
+    TILE_ROWS,
     ScaleOrder,
+    block_counts,
     block_scale_dequantize,
     block_scale_quantize,
     block_sizes,
     quantized_axis,
+    rounds_scales_up,
 )
 from .....runtime.targets import Target
 from ...codegen.accessors import Space
@@ -23,10 +26,13 @@ from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.dtypes import FORMATS
 from ...ir.expressions import Epilogue, Expr, RoundUp, apply, index_along, load, number
-from ...ir.launch import Launch
+from ...ir.launch import Config, Launch
 from ...ir.primitives import Op
 from ...ir.scalars import cdiv, extent, power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
+from ..sequences import group_rows
+
+_REGROUPED_COLUMNS = 16
 
 
 def _in_index_order(
@@ -90,8 +96,8 @@ def _dequantize(node: Node, planner: Planner) -> None:
 
 
 class Quantize(Step[QuantizeConfig]):
-    def __init__(self, node: Node, x: Expr, scales: View, target: Target) -> None:
-        dims, scale, blocks = node["x"].dims, node["scale"], block_sizes(node)
+    def __init__(self, node: Node, x: Expr, scale: TensorAttributes, scales: View, target: Target) -> None:
+        dims, blocks = node["x"].dims, block_sizes(node)
         self.node, self.x, self.target = node, x, target
         self.epilogue = Epilogue(dims)
         self.block = min(node.attr("block_size"), power_of_two(dims[quantized_axis(node)]))
@@ -114,7 +120,8 @@ class Quantize(Step[QuantizeConfig]):
         (_, rows, length), (matrices, scale_rows, blocks) = self.space.sizes, self.scale_space.sizes
         scale_type, amax = self.node["scale"].dtype, Epilogue(())
         wanted = apply(Op.DIV_RN, amax.result(DataType.FLOAT), float(FORMATS[self.node["y"].dtype].largest))
-        scale_of = RoundUp(DataType.FLOAT, (wanted,), scale_type)
+        nearest = wanted.to(scale_type).to(DataType.FLOAT)
+        scale_of = RoundUp(DataType.FLOAT, (wanted,), scale_type) if rounds_scales_up(self.node) else nearest
         arguments = {
             "x": self.space.reader(self.x),
             "scale_of": Space(()).mapper(amax, scale_of),
@@ -134,13 +141,50 @@ class Quantize(Step[QuantizeConfig]):
         yield Launch("quantization.kernels.quantize", programs, config, arguments, nonnegative_offsets=True)
 
 
+class _RegroupScales(Step[Config]):
+    """Copies scales that are in index order into the F8_128x4 order, each group's onto new tiles."""
+
+    def __init__(self, planner: Planner, node: Node, plain: View, tiled: View) -> None:
+        offsets, (_, rows, blocks) = node["group_offset"], plain.dims
+        bounds = group_rows(planner, offsets, index_along(0, [offsets.volume]), rows)
+        view, parts = _in_index_order(tiled, node["scale"], block_sizes(node))
+        stored = Epilogue(view.dims)
+        stored.stores.append((stored.result(plain.dtype), view))
+        self._grid = tiled.dims[1] // TILE_ROWS, cdiv(tiled.dims[2], _REGROUPED_COLUMNS)
+        self._arguments = {
+            "bounds": Space([offsets.volume], [0]).mapper(Epilogue(()), apply(Op.TUPLE, *bounds)),
+            "x": Space(plain.dims, [1], [2]).reader(load(plain)),
+            "y": Space(view.dims, *parts[1:]).writer(stored),
+            "groups": size(offsets.volume),
+            "blocks": size(blocks),
+            "columns": size(tiled.dims[2]),
+            "BG": power_of_two(offsets.volume),
+            "BM": TILE_ROWS,
+            "BN": _REGROUPED_COLUMNS,
+        }
+
+    def choices(self) -> Sequence[Config]:
+        return [Config()]
+
+    def launches(self, config: Config) -> Iterable[Launch]:
+        yield Launch("quantization.kernels.regroup_scales", self._grid, config, self._arguments)
+
+
 @lowers(block_scale_quantize)
 def _quantize(node: Node, planner: Planner) -> None:
     scale, x = node["scale"], planner.read(node["x"]).to(DataType.FLOAT)
+    if "global_scale" in node:
+        x *= planner.read(node["global_scale"]).to(DataType.FLOAT)
     scales = planner.destination(scale)
     if scale.reordering and scales.strides[-2:] != scale.strides[-2:]:
         scales = temporary(scale.dims, scale.dtype, scale.strides)
-    step = Quantize(node, x, scales, planner.target)
-    planner.add(step, step.epilogue, writes=[scales])
+    plain, written = scale, scales
+    if "group_offset" in node:
+        written = temporary(block_counts(node["x"].dims, block_sizes(node)), scale.dtype)
+        plain = TensorAttributes().set_dim(written.dims)
+    step = Quantize(node, x, plain, written, planner.target)
+    planner.add(step, step.epilogue, writes=[written])
+    if "group_offset" in node:
+        planner.add(_RegroupScales(planner, node, written, scales), writes=[scales])
     planner.define(node["y"], step.epilogue.result(DataType.FLOAT))
     planner.define(scale, load(scales))

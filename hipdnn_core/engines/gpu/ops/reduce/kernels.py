@@ -250,3 +250,49 @@ def elementwise_pass(
     for k in tl.static_range(K):
         n, n_ok, of_column, elements = pieces[k]
         Y(y, of_row, of_column, elements, m, n, m_ok, n_ok)
+
+
+@triton.jit
+def _pick(ok, taken, others):
+    picked = ()
+    for stream in tl.static_range(len(taken)):
+        picked += (tl.where(ok, taken[stream], others[stream]),)
+    return picked
+
+
+@triton.jit
+def _shaped(values, BM: tl.constexpr, BN: tl.constexpr):
+    tiles = ()
+    for stream in tl.static_range(len(values)):
+        tiles += (tl.broadcast_to(values[stream], (BM, BN)),)
+    return tiles
+
+
+@triton.jit
+def _halved(combine, COMBINE: tl.constexpr, values):
+    """`tl.reduce` takes no function that has arguments of its own, as a reducer with scalars does."""
+    left, right = (), ()
+    for stream in tl.static_range(len(values)):
+        even, odd = tl.split(tl.reshape(values[stream], (values[0].shape[0], values[0].shape[1] // 2, 2)))
+        left, right = left + (even,), right + (odd,)
+    return _shaped(COMBINE(combine, left, right), left[0].shape[0], left[0].shape[1])
+
+
+@triton.jit
+def fold(
+    x, X: tl.constexpr, identity, IDENTITY: tl.constexpr, combine, COMBINE: tl.constexpr, bounds, BOUNDS: tl.constexpr,
+    y, Y: tl.constexpr, rows, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, HALVINGS: tl.constexpr,
+):  # fmt: skip
+    """Reduces a tuple of streams with any function. A program takes BM rows, and the columns of one segment."""
+    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(rows, BM)
+    segment = program // tiles
+    m = program % tiles * BM + tl.arange(0, BM)[:, None]
+    first, last = BOUNDS(bounds, segment, True)
+    running = _shaped(IDENTITY(identity), BM, BN)
+    for start in range(first.to(INDEX), last.to(INDEX), BN):
+        n = start + tl.arange(0, BN)[None, :]
+        terms = _shaped(X(x, m, n, m < rows, n < last), BM, BN)
+        running = _pick(n < last, COMBINE(combine, running, terms), running)
+    for _ in tl.static_range(HALVINGS):
+        running = _halved(combine, COMBINE, running)
+    Y(y, running, segment, m, True, m < rows)

@@ -2,17 +2,24 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
+from .....graph.layout import Shape
 from .....graph.node import Node
+from .....graph.types import DataType
 from .....ops.reduction import ReductionMode as Mode
 from .....ops.reduction import float_type, reduction, reduction_type, softmax
 from ...fusion.planner import Planner, lowers
-from ...ir.expressions import Expr, apply, constant, number, where
+from ...ir.expressions import Expr, apply, constant, index_along, load, maximum, number, where
 from ...ir.primitives import Op
+from ..sequences import group_rows
+from .fold import Fold, Monoid
 from .step import Reduction
 
 _COMBINERS = {Mode.MUL: "product", Mode.MUL_NO_ZEROS: "product", Mode.MIN: "min", Mode.MAX: "max", Mode.AMAX: "max"}
 """The other modes are sums."""
+_OPERATIONS = {"sum": Op.ADD, "product": Op.MUL, "max": Op.MAX_NAN, "min": Op.MIN_NAN}
 _TERMS: dict[Mode, Callable[[Expr], Expr]] = {
     Mode.MUL_NO_ZEROS: lambda x: where(x.equals(0), 1, x),
     Mode.AMAX: abs,
@@ -23,17 +30,42 @@ _TERMS: dict[Mode, Callable[[Expr], Expr]] = {
 
 @lowers(reduction)
 def _reduction(node: Node, planner: Planner) -> None:
-    dtype, mode = reduction_type(node), node.attr("mode")
-    x = planner.read(node["in"]).to(dtype)
-    step = Reduction(planner, node["in"].dims, node["out"].dims, x)
-    (result,) = step.reduce(_COMBINERS.get(mode, "sum"), _TERMS[mode](x) if mode in _TERMS else x)
+    dtype, mode, dims, out = reduction_type(node), node.attr("mode"), node["in"].dims, node["out"]
+    x, how = planner.read(node["in"]).to(dtype), _COMBINERS.get(mode, "sum")
+    term, count = _TERMS[mode](x) if mode in _TERMS else x, None
+    if "group_offset" in node:
+        x, dims, count = _grouped(node, planner, how, term)
+        term = x
+    step = Reduction(planner, dims, out.dims, x)
+    (result,) = step.reduce(how, term)
     if mode == Mode.AVG:
-        result /= number(max(step.matrix.columns, 1), dtype)
+        result /= maximum(count, 1).to(dtype) if count else number(max(step.matrix.columns, 1), dtype)
     elif mode == Mode.AMAX:
         result = where(result < 0, 0, result)  # of no elements
     elif mode == Mode.NORM2:
         result = apply(Op.SQRT, result)
-    step.add(row=[(node["out"], result)])
+    step.add(row=[(out, result)])
+
+
+def _grouped(node: Node, planner: Planner, how: str, term: Expr) -> tuple[Expr, Shape, Expr]:
+    """Terms and dims whose plain reduction is the grouped one, and how many of the input's elements a result has."""
+    (_, rows, columns), (groups, kept_rows, kept_columns) = node["in"].dims, node["out"].dims
+    bounds = partial(group_rows, planner, node["group_offset"], rows=rows)
+    first, last = bounds(index_along(0, (groups, 1, 1)))
+    per_row, neutral = number(columns if kept_columns == 1 else 1, DataType.INT64), _neutral(how, term.dtype)
+    if kept_rows != 1:
+        row = index_along(0, (rows, 1))
+        return where((row >= first) & (row < last), term, neutral), (groups, rows, columns), per_row
+    monoid = Monoid([neutral], lambda left, right: [apply(_OPERATIONS[how], *left, *right)])
+    step = Fold(planner, monoid, [term], (rows, columns), (1, columns))
+    (view,) = step.add_partials(groups, bounds(index_along(0, (groups, 1))))
+    partials = replace(view, dims=(*view.dims[:2], columns), strides=(*view.strides[:2], view.strides[3]))
+    return load(partials), partials.dims, (last - first) * per_row
+
+
+def _neutral(how: str, dtype: DataType) -> Expr:
+    lowest, largest = (dtype.limits.min, dtype.limits.max) if dtype.is_integer else (-math.inf, math.inf)
+    return constant({"sum": 0, "product": 1, "max": lowest, "min": largest}[how], dtype)
 
 
 @lowers(softmax)

@@ -36,9 +36,8 @@ class Reduction(Step[ReductionConfig]):
     def __init__(self, planner: Planner, dims: Shape, kept_dims: Shape, data: Expr, live_values: int = 1) -> None:
         self._planner = planner
         self.kept_dims = aligned(kept_dims, len(dims))
-        views = [each.source for each in data.subexpressions if isinstance(each, Load)]
-        model = max(views, key=lambda view: (math.prod(view.dims), view.bits), default=None)
-        self.matrix = matrix = _matrix(dims, self.kept_dims, model)
+        model = widest_load(data)
+        self.matrix = matrix = as_matrix(dims, self.kept_dims, model)
         vector = min(model.vector, 8) if model else 4
         registers = live_values * data.dtype.bits // 32
         self._problem = ReductionProblem(
@@ -191,7 +190,13 @@ class Reduction(Step[ReductionConfig]):
         return work.looped(partials_config(matrix.rows, self._planner.target))
 
 
-def _matrix(dims: Shape, kept_dims: Shape, model: View | None) -> Matrix:
+def widest_load(data: Expr) -> View | None:
+    """The memory whose layout the tiles should follow."""
+    views = [each.source for each in data.subexpressions if isinstance(each, Load)]
+    return max(views, key=lambda view: (math.prod(view.dims), view.bits), default=None)
+
+
+def as_matrix(dims: Shape, kept_dims: Shape, model: View | None) -> Matrix:
     strides = model.broadcast_to(dims).strides if model else packed_strides(dims)
     # An axis along which the data repeats is as good as outermost.
     order = [axis for axis in stride_order(dims, [step or 2**63 for step in strides]) if dims[axis] != 1]
