@@ -65,7 +65,7 @@ def spill_faults(built):
 
 
 def matrix_faults(built):
-    if built.mma_types:
+    if built.multiplies:
         name = "v_mfma" if built.target.arch.startswith("gfx9") else "v_wmma"
         listings = (compiler.compiled(source, built.target).asm["amdgcn"] for source in built.sources)
         if not any(re.search(rf"^\s+{name}_", listing, re.MULTILINE) for listing in listings):
