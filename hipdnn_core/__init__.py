@@ -10,6 +10,7 @@ from .engines.interface import (
     NumericalNote,
     Plan,
     PlanStep,
+    Sharing,
     engine_id_of,
     resolve_scalar,
 )

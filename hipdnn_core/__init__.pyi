@@ -1,6 +1,6 @@
 # Generated from the op declarations by `python -m tests.regenerate`. Do not edit.
 from typing import Any
-from .engines.interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep, engine_id_of, resolve_scalar
+from .engines.interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep, Sharing, engine_id_of, resolve_scalar
 from .engines.knobs import FloatConstraint, IntConstraint, Knob, KnobSetting, KnobValueType, StringConstraint
 from .engines.registry import PluginLoadingMode
 from .exports import exported_names as _exported_names
@@ -171,6 +171,7 @@ __all__ = [
     "ScalarType",
     "SdpaAttributes",
     "SdpaBackwardAttributes",
+    "Sharing",
     "SliceAttributes",
     "SoftmaxAttributes",
     "StringConstraint",

@@ -48,6 +48,15 @@ class Candidate:
     numerical_notes: frozenset[NumericalNote] = frozenset()
 
 
+class Sharing(IntEnum):
+    """How an output may overlap an input, with the results of separate buffers."""
+
+    NEVER = 0
+    IN_PLACE = 1
+    """At the input's very address."""
+    ANYHOW = 2
+
+
 class Plan(ABC):
     """A graph, ready to run. Many threads may execute one plan at once."""
 
@@ -58,6 +67,10 @@ class Plan(ABC):
     @abstractmethod
     def execute(self, addresses: Mapping[int, int], workspace: int, device: Device, stream: int) -> None:
         """Queue the work. `addresses` is keyed by uid; a runtime scalar's is a host address, valid during the call."""
+
+    def sharing(self, output: int, input: int) -> Sharing:
+        """By uid. Where a call's buffers overlap in another way, `execute` is given a copy of the input."""
+        return Sharing.NEVER
 
     def payload(self) -> bytes:
         """What `Engine.load` needs, for engines with the SUPPORTS_EXECUTION_PLAN_SERIALIZATION note."""

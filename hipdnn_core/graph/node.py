@@ -88,6 +88,8 @@ class Op(Shared):
     """The ports whose tensors may be in the F8_128x4 order."""
     api: Api | None = None
     """None for an op that callers never add themselves."""
+    in_place: Mapping[str, str] = field(default_factory=dict)
+    """For an output, the input that it may be written over: our kernels are done with each element by then."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a graph cannot be pickled: store what its `serialize` gives, and load that with `deserialize`")

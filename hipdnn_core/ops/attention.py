@@ -181,6 +181,7 @@ def attention_score(node: Node) -> None:
     needs_compute_type=False,
     ragged_ports="q k v o stats max sum_exp page_table_k page_table_v",
     reordered_ports="descale_q descale_k descale_v",
+    in_place={"o": "q"},
     api=_FORWARD_API,
     generate_stats=Attr(bool),
     max_seq_len_kv=Attr(int),

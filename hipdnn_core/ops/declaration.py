@@ -19,6 +19,7 @@ def declare(
     shaped_by_caller: bool = False,
     ragged_ports: str = "",
     reordered_ports: str = "",
+    in_place: Mapping[str, str] | None = None,
     api: Api | None = _DEFAULT_API,
     **attrs: Attr,
 ) -> Callable[[Callable[[Node], None]], Op]:
@@ -28,7 +29,8 @@ def declare(
         name = infer.__name__.removesuffix("_")  # which keeps a builtin's name free
         ragged, reordered = frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
         ports = _ports(inputs), _ports(outputs)
-        OPS[name] = Op(name, *ports, attrs, infer, needs_compute_type, shaped_by_caller, ragged, reordered, api)
+        traits = needs_compute_type, shaped_by_caller, ragged, reordered, api, in_place or {}
+        OPS[name] = Op(name, *ports, attrs, infer, *traits)
         return OPS[name]
 
     return register

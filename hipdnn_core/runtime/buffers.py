@@ -44,6 +44,17 @@ def data_type_of(dtype: Any) -> DataType:
     return TYPES_BY_NUMPY_NAME[name]
 
 
+def element_name(array: Any) -> str | None:
+    """What NumPy or ml_dtypes calls an array's elements; None for memory without a type."""
+    if isinstance(array, torch_tensor_class() or ()):
+        return str(array.dtype).removeprefix("torch.").removesuffix("_x2")
+    if isinstance(array, np.ndarray) or _is_cupy(array):
+        name = array.dtype.name
+        return None if name.startswith(("void", "bytes")) else name if array.dtype.isnative else f"big-endian {name}"
+    tensor, _capsule = _dlpack(array)
+    return _DLPACK_KINDS.get(tensor.code, "").format(tensor.bits) or None
+
+
 def locate(array: Any) -> Buffer:
     """Find the memory of a torch, NumPy, CuPy or DLPack array, or of a raw address."""
     if isinstance(array, int):

@@ -10,7 +10,7 @@ from ...ops.callbacks import callback_nodes
 from ...ops.declaration import import_families
 from ...runtime.device import Device, DeviceKind
 from ...wire.graphs import API_VERSION
-from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep
+from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan, PlanStep, Sharing
 from ..knobs import KnobValue
 from ..support import check_nodes
 from .values import FUNCTIONS, Values
@@ -33,6 +33,9 @@ class ReferencePlan(Plan):
                     if not readers[tensor]:
                         values.release(tensor)
         values.commit()
+
+    def sharing(self, output: int, input: int) -> Sharing:
+        return Sharing.ANYHOW
 
     def payload(self) -> bytes:
         return b""  # the graph is the plan

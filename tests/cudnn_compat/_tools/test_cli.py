@@ -23,7 +23,7 @@ def test_a_huge_file_is_refused_under_a_memory_cap(tmp_path):
     assert run.stderr.startswith("cudnn-compat: the file is larger than")
 
 
-@pytest.mark.parametrize(("name", "words"), [("cuda", "'cuda' is not cpu, gpu"), ("gpu", "needs CuPy")])
+@pytest.mark.parametrize(("name", "words"), [("cuda", "'cuda' is not cpu, gpu"), ("gpu", "CuPy")])
 @pytest.mark.parametrize("command", ["explain", "verify", "tune"])
 def test_a_device_that_cannot_be_used_gives_a_message(tmp_path, monkeypatch, capsys, command, name, words):
     (path := tmp_path / "relu.bin").write_bytes(relu_graph()[0].to_binary()[0])

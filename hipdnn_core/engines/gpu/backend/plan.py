@@ -2,8 +2,10 @@
 
 import ctypes
 import json
+from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from ....graph.tensor import TensorAttributes
 from ....runtime import driver
 from ....runtime.device import Device, DeviceKind
 from ....runtime.tensor_maps import TensorMap
-from ...interface import Plan, PlanStep, resolve_scalar
+from ...interface import Plan, PlanStep, Sharing, resolve_scalar
 from ..codegen.entry import Parameter, Source, passing_type
 from .binaries import Binary, engine_digest
 
@@ -44,6 +46,8 @@ class Schedule:
     """Slot and uid."""
     workspace_size: int
     steps: list[PlanStep]
+    in_place: list[Sequence[int]] = field(default_factory=list)
+    """The uids of an output and an input that may have one address, though one kernel is given both."""
 
 
 def scalar_bits(tensor: TensorAttributes, addresses: Mapping[int, int]) -> int:
@@ -83,6 +87,12 @@ class GpuPlan(Plan):
             self._interpret(slots)
         self._idle.append((arguments, maps))
 
+    def sharing(self, output: int, input: int) -> Sharing:
+        writes, reads = self._calls_by_uid.get(output), self._calls_by_uid.get(input)
+        if not (writes and reads) or reads[-1] < writes[0]:
+            return Sharing.ANYHOW
+        return Sharing.IN_PLACE if (output, input) in map(tuple, self.schedule.in_place) else Sharing.NEVER
+
     def kernels(self) -> Mapping[str, bytes]:
         return {binary.key: binary.to_bytes() for binary in self.binaries if binary.key}
 
@@ -110,6 +120,13 @@ class GpuPlan(Plan):
         header["calls"] = [Call(*call) for call in header["calls"]]
         header["steps"] = [PlanStep(step["kernel"], tuple(step["nodes"]), step["details"]) for step in header["steps"]]
         return cls(graph, device, Schedule(**header), binaries)
+
+    @cached_property
+    def _calls_by_uid(self) -> dict[int, list[int]]:
+        starts, found = [call.first_slot for call in self.schedule.calls], dict[int, list[int]]()
+        for slot, uid, _ in self.schedule.pointers:
+            found.setdefault(uid, []).append(bisect(starts, slot))
+        return found
 
     def _new_arguments(self) -> tuple[driver.Arguments, list[tuple[int, TensorMap]]]:
         slots, maps = self.schedule.slots, []

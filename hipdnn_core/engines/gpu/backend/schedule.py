@@ -13,6 +13,7 @@ from ..ir.scalars import Number
 from ..ir.views import Buffer, View
 from .binaries import Binary
 from .build import Kernel
+from .in_place import in_place_pairs
 from .plan import Call, GpuPlan, Schedule, scalar_bits
 from .workspace import lay_out
 
@@ -21,6 +22,7 @@ def schedule_kernels(graph: OpGraph, device: Device, kernels: Sequence[Kernel]) 
     scratches = [Buffer(kernel.binary.scratch * math.prod(kernel.launch.grid)) for kernel in kernels]
     offsets, size = lay_out([[*_temporaries(kernel), scratch] for kernel, scratch in zip(kernels, scratches)])
     schedule = Schedule([], [], [], [], [], size, [_explained(kernel) for kernel in kernels])
+    schedule.in_place = in_place_pairs(graph, kernels)
     binaries: dict[Binary, int] = {}
     for kernel, scratch in zip(kernels, scratches):
         first_slot, descriptors = len(schedule.slots), []

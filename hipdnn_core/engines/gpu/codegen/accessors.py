@@ -75,7 +75,7 @@ class Space:
             store = storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
             # Triton 3.6's layout pass can fail if a value is used again before its store.
             code.lines[max(code.line_of(value), last_load)] += f"\n    {store}"
-        return code.finish("write", len(epilogue.results))
+        return code.finish("write", len(epilogue.results), tuple(view for _, view in epilogue.stores))
 
 
 class _Code:
@@ -95,13 +95,13 @@ class _Code:
                 render.literal(expr.value) if isinstance(expr, Literal) else self._assign(self._text(expr))
             )
 
-    def finish(self, kind: str, results: int) -> Fused:
+    def finish(self, kind: str, results: int, stores: tuple[View, ...] = ()) -> Fused:
         masks = [f"ok{group}" for group in range(len(self.coordinates))]
         parameters = ", ".join(["p", *(f"r{index}" for index in range(results)), *self.coordinates, *masks])
         rest = f"({parameters}):\n" + "".join(f"    {line}\n" for line in self.lines or ["pass"])
         # Triton confuses functions of one name, so the name follows from the text.
         name = f"{kind}_{hashlib.blake2b(rest.encode(), digest_size=8).hexdigest()}"
-        return Fused(name, f"@triton.jit\ndef {name}{rest}", tuple(self.arguments) or (0,), self.subexpressions)
+        return Fused(name, f"@triton.jit\ndef {name}{rest}", tuple(self.arguments) or (0,), self.subexpressions, stores)
 
     def line_of(self, expr: Expr) -> int:
         return int(self.names[expr][1:])

@@ -116,6 +116,7 @@ class Planner:
         values = [self.value(tensor) for tensor in tensors]
         kept = rules.epilogue_to_continue(tuple(dims), values)
         values = [value if value.epilogue in (None, kept) else self.read(t) for t, value in zip(tensors, values)]
+        values = [self._unless_stored(tensor, value, dims, kept) for tensor, value in zip(tensors, values)]
         if kept and max(value.ready for value in values) >= kept.position:
             values = [self.read(tensor) for tensor in tensors]
         return values
@@ -192,6 +193,15 @@ class Planner:
                 self.add(step, epilogue := step.epilogue)
         epilogue.stores.append((value, view))
         view.buffer.ready = max(view.buffer.ready, epilogue.position)
+
+    def _unless_stored(self, tensor: TensorAttributes, value: Expr, dims: Sequence[int], kept: Epilogue | None) -> Expr:
+        """A later kernel loads an output instead of computing it again, from inputs that it may have replaced."""
+        stored = self._stored.get(tensor) if tensor in self.destinations and not value.epilogue else None
+        if stored is None:
+            return value
+        joined = kept or self._last_pointwise()
+        is_later = joined is None or stored.ready < joined.position or joined.dims != tuple(dims)
+        return stored if is_later else value
 
     def _last_pointwise(self) -> Epilogue | None:
         last = self._steps[-1].step if self._steps else None

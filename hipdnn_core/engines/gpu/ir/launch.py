@@ -62,6 +62,8 @@ class Fused:
     text: str
     arguments: tuple[Any, ...]
     subexpressions: list[Expr]
+    stores: tuple[View, ...] = ()
+    """What it writes, after all of its loads. A kernel calls it at most once for each element."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Launch:
     """A promise that no term of any address is negative unless a stride is, which allows buffer loads and stores."""
     label: str = ""
     """What a profiler should show after the kernel's name and type, such as `d128_causal`. The default is the op."""
+    reads_what_it_writes: bool = False
+    """A promise that its fused functions read an element only in the program that writes that element, and before."""
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -173,7 +173,8 @@ class Pass:
     def _launch(self, kernel: str, programs: int, config: ReductionConfig, arguments: dict[str, Any]) -> Launch:
         functions = [each for each in arguments.values() if isinstance(each, Fused)]
         gathers = any(isinstance(expr, Load) and expr.operands for each in functions for expr in each.subexpressions)
-        return Launch(f"reduce.kernels.{kernel}", programs, config, arguments, nonnegative_offsets=not gathers)
+        path = f"reduce.kernels.{kernel}"
+        return Launch(path, programs, config, arguments, nonnegative_offsets=not gathers, reads_what_it_writes=True)
 
 
 class ColumnSums(NamedTuple):

@@ -60,6 +60,7 @@ class Rope(Step[RopeConfig]):
             config,
             arguments,
             nonnegative_offsets=True,
+            reads_what_it_writes=True,
         )
 
 

@@ -1,0 +1,143 @@
+"""From what a caller binds to a tensor to its address, with the checks of one buffer on its own."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..graph.errors import bad_buffer
+from ..graph.layout import reach
+from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
+from ..graph.types import NUMPY_TYPES, DataType
+from ..runtime.buffers import HOST, Buffer, element_name, locate, torch_tensor_class
+
+Change = tuple[int, str, Any]
+"""A uid, a field of its tensor and a new value."""
+
+_UNTYPED = (None, "uint8", "int8")
+
+
+class Slot(NamedTuple):
+    """A place in the variant pack. `start`, `size` and `tensor` are all that depends on sizes."""
+
+    uid: int
+    start: int
+    """The lowest byte that the tensor reaches, from its address. Only negative strides make it negative."""
+    size: int
+    """One past the highest. 0 for ragged data, since offsets on the device say where that lies."""
+    alignment: int
+    on_host: bool
+    is_output: bool
+    checked_types: set[Any]
+    """The `dtype` of each array that has passed `check_type`."""
+    tensor: TensorAttributes
+
+    @classmethod
+    def of(cls, tensor: TensorAttributes, is_output: bool, assumes_alignment: bool) -> "Slot":
+        start = reach(tensor.dims, tensor.strides)[0] * tensor.bits // 8
+        extent = (0, 0) if tensor.ragged_offset else (start, tensor.nbytes)
+        alignment = min(tensor.alignment & -tensor.alignment, DEFAULT_ALIGNMENT)
+        alignment = alignment if assumes_alignment and not tensor.is_scalar else 1
+        return cls(tensor.get_uid(), *extent, alignment, tensor.is_scalar, is_output, set(), tensor)
+
+
+def bind(slot: Slot, array: Any, ordinal: int) -> Buffer:
+    """The memory of what the caller gave for a slot, on the GPU with this ordinal or on the HOST."""
+    tensor = slot.tensor
+    if array is None:
+        raise bad_buffer(f"the variant pack has no buffer for {tensor}")
+    if slot.on_host and isinstance(array, float | np.generic):
+        array = np.array(array).astype(tensor.dtype.numpy)
+    elif slot.on_host and _is_wider_float(array, tensor.dtype):
+        array = np.array(array.item()).astype(tensor.dtype.numpy)
+    buffer = _located(tensor, array, HOST if slot.on_host else ordinal, slot.is_output)
+    if not buffer.address and tensor.volume and not (tensor.ragged_offset and buffer.size == 0):
+        raise bad_buffer(f"the buffer for {tensor} is empty or null")
+    is_long_enough = buffer.size is None or buffer.size >= slot.size  # or else the caller has more to say
+    if is_long_enough and not isinstance(array, int):
+        dtype = getattr(array, "dtype", None) or element_name(array)
+        if dtype not in slot.checked_types:
+            check_type(tensor, element_name(array))
+            slot.checked_types.add(dtype)
+    return buffer
+
+
+def check_type(tensor: TensorAttributes, found: str | None) -> None:
+    """A buffer's bytes are read as the tensor's type, as in cuDNN. Callers rely on that, so most clashes only warn."""
+    declared = NUMPY_TYPES[tensor.dtype]
+    if found in _UNTYPED or found == declared or _carries(str(found), tensor):
+        return
+    clash = f"the buffer for {tensor} holds {found}, but the tensor is declared {tensor.dtype.name} ({declared})"
+    if str(found).removesuffix("uz").removesuffix("fn") == declared.removesuffix("uz").removesuffix("fn"):
+        raise bad_buffer(
+            f"{clash}. The same bits stand for half as much in FNUZ as in OCP fp8: "
+            "declare the type that the data has, or convert the data"
+        )
+    warnings.warn(f"{clash}, and its bytes are taken as that", RuntimeWarning, stacklevel=2)
+
+
+def _carries(found: str, tensor: TensorAttributes) -> bool:
+    """Whether it is usual to keep the tensor's bits in integers of this type."""
+    if not found.startswith(("int", "uint")):
+        return False
+    is_foreign_to_numpy = not hasattr(np, NUMPY_TYPES[tensor.dtype])
+    is_as_wide = found.endswith(f"int{tensor.bits}")
+    return tensor.bits < 8 or (is_as_wide and (tensor.dtype.is_integer or is_foreign_to_numpy))
+
+
+def _located(what: object, array: Any, ordinal: int, written: bool) -> Buffer:
+    try:
+        buffer = locate(array)
+    except TypeError as error:
+        raise bad_buffer(f"the buffer for {what} cannot be used: {error}") from error
+    if buffer.ordinal not in (None, ordinal) and buffer.size != 0:
+        found, needed = ("the host" if place == HOST else f"GPU {place}" for place in (buffer.ordinal, ordinal))
+        raise bad_buffer(f"the buffer for {what} is on {found}, but must be on {needed}")
+    if written and not buffer.writable:
+        raise bad_buffer(f"the buffer for {what} is read-only, but the graph writes it")
+    if not 0 <= buffer.address < 2**64:
+        raise bad_buffer(f"the buffer for {what} is {buffer.address}, which is no address")
+    return buffer
+
+
+def _is_wider_float(array: Any, dtype: DataType) -> bool:
+    """Callers bind a float32 epsilon that took the graph's 16-bit io type. Its value is meant, not its first bytes."""
+    if dtype.is_integer or not isinstance(array, (np.ndarray, torch_tensor_class() or ())):
+        return False
+    is_float = str(array.dtype).endswith(("float32", "float64"))
+    return is_float and array.nbytes == array.itemsize > dtype.bits // 8 and locate(array).ordinal == HOST
+
+
+def narrowed(tensor: TensorAttributes, size: int) -> Change:
+    """Callers bind one int32 to a dropout seed that they declare INT64; any other short buffer is refused."""
+    if tensor.dtype == DataType.INT64 and tensor.volume == 1 and size == 4:
+        return tensor.get_uid(), "dtype", DataType.INT32
+    raise bad_buffer(
+        f"the buffer for {tensor} has {size} bytes, but strides {list(tensor.strides)} "
+        f"and type {tensor.dtype.name} reach {tensor.nbytes}"
+    )
+
+
+def realigned(tensor: TensorAttributes, address: int) -> Change:
+    element = max(tensor.dtype.bits // 8, 1)
+    if address % element:
+        raise bad_buffer(
+            f"the buffer for {tensor} is at {address:#x}, which is no multiple of its {element}-byte elements"
+        )
+    return tensor.get_uid(), "alignment", element
+
+
+def workspace_address(workspace: Any, size: int, ordinal: int) -> int:
+    if not size:
+        return 0
+    if (
+        type(workspace) is torch_tensor_class()
+        and workspace.nbytes >= size
+        and workspace.get_device() == ordinal
+        and workspace.is_contiguous()
+    ):
+        return int(workspace.data_ptr())
+    buffer = Buffer(0) if workspace is None else _located("the workspace", workspace, ordinal, written=True)
+    if not buffer.address or (buffer.size is not None and buffer.size < size):
+        raise bad_buffer(f"the workspace has {buffer.size or 0} bytes, but the plan needs {size}")
+    return buffer.address
