@@ -1,6 +1,8 @@
 """AMD Instinct: gfx90a (MI200), gfx942 (MI300) and gfx950 (MI350)."""
 
 from .elementwise import ElementwiseTable
+from .mma import MmaTable, Tile
+from .moe import MoeTable
 from .reduce import ReductionTable
 from .tables import Borrowed, serve
 
@@ -8,3 +10,16 @@ _FROM_HOPPER = Borrowed("the H100's, cut down until they compile without spills"
 
 serve("cdna", ElementwiseTable(origin=_FROM_HOPPER, threads=256))
 serve("cdna", ReductionTable(origin=_FROM_HOPPER, row_registers=40960, resident_threads=1024, fewest_threads=256))
+
+_FROM_AITER = Borrowed("AITER's published tiles, cut down until they compile without spills")
+_MMA_TILES = (
+    Tile(256, 128, 128, 8, 2),
+    Tile(128, 128, 128, 4, 2),
+    Tile(128, 64, 128, 4, 2),
+    Tile(64, 64, 128, 4, 2),
+    Tile(64, 16, 256, 4, 2),
+    Tile(32, 64, 256, 4, 2),
+    Tile(16, 64, 256, 4, 2),
+)
+serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
+serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))

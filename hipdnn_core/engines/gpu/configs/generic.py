@@ -1,6 +1,8 @@
 """Any other GPU: small tiles that fit anywhere."""
 
 from .elementwise import ElementwiseTable
+from .mma import MmaTable, Tile
+from .moe import MoeTable
 from .reduce import ReductionTable
 from .tables import Borrowed, serve
 
@@ -8,3 +10,10 @@ _SMALLEST = Borrowed("the smallest of the other families")
 
 serve("generic", ElementwiseTable(origin=_SMALLEST, threads=128))
 serve("generic", ReductionTable(origin=_SMALLEST, row_registers=20480, resident_threads=512))
+
+_MMA_TILES = (
+    Tile(64, 64, 64, 4, 2),
+    Tile(32, 32, 64, 4, 2),
+)
+serve("generic", MmaTable(origin=_SMALLEST, tiles=_MMA_TILES))
+serve("generic", MoeTable(origin=_SMALLEST, largest_tile=128 * 128))

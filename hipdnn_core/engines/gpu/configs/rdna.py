@@ -1,6 +1,8 @@
 """AMD Radeon: gfx11 (RDNA 3) and gfx12 (RDNA 4)."""
 
 from .elementwise import ElementwiseTable
+from .mma import MmaTable, Tile
+from .moe import MoeTable
 from .reduce import ReductionTable
 from .tables import Borrowed, serve
 
@@ -8,3 +10,13 @@ _FROM_HOPPER = Borrowed("the H100's, cut down until they compile without spills"
 
 serve("rdna", ElementwiseTable(origin=_FROM_HOPPER, threads=256))
 serve("rdna", ReductionTable(origin=_FROM_HOPPER, row_registers=20480, resident_threads=1024, fewest_threads=256))
+
+_FROM_AITER = Borrowed("AITER's published tiles, cut down until they compile without spills")
+_MMA_TILES = (
+    Tile(128, 128, 64, 8, 2),
+    Tile(64, 64, 64, 4, 2),
+    Tile(64, 16, 128, 4, 2),
+    Tile(16, 64, 128, 4, 2),
+)
+serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES))
+serve("rdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""GEMM's lowering."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,8 @@ from .....graph.types import DataType
 from .....ops.matmul import accumulator_type, matmul
 from .....runtime.targets import Target
 from ...codegen.accessors import Space
-from ...configs.tiles import Tiles
+from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs
+from ...configs.mma import Arithmetic, GemmProblem
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr, apply, constant, index_along, load, where
@@ -20,28 +21,23 @@ from ...ir.launch import Descriptor, Launch
 from ...ir.primitives import Op
 from ...ir.scalars import extent, size
 from ...ir.views import View
-from .products import (
-    WORTH_A_COPY,
-    Arithmetic,
-    Product,
-    padded_strides,
-    partial_sums,
-    plain_writer,
-    rank_tiles,
-    sum_parts,
-)
+from .split_k import SplitK
+from .staging import WORTH_A_COPY, padded_strides
 
-_EPILOGUE_ROOM = 33 * 1024
+_FEW_ROWS = 64
+"""Batches of fewer rows are stacked into one matrix even if their rows are not evenly spaced."""
+_SMALLEST_STAGED = 2**16
+"""In elements. A smaller operand is not worth a launch."""
+_CACHE_LINE = 128
 
 
-class Matrices(NamedTuple):
-    """An operand as the copy engine sees it."""
-
+class TmaOperand(NamedTuple):
     view: View
-    flipped: bool
+    """Of dims (batch, rows, columns)."""
+    is_column_major: bool
 
     @classmethod
-    def of(cls, view: View | None, space: Space) -> "Matrices | None":
+    def of(cls, view: View | None, space: Space) -> "TmaOperand | None":
         runs = [view.broadcast_to(space.dims).runs(group) or [(1, 0)] for group in space.groups] if view else []
         if view is None or any(len(run) > 1 for run in runs):
             return None
@@ -49,122 +45,120 @@ class Matrices(NamedTuple):
         flat = replace(view, dims=(dims[0] if strides[0] else 1, *dims[1:]), strides=strides)
         return next((cls(flat, axis == 1) for axis in (2, 1) if flat.fits_descriptor(axis)), None)
 
-    def in_tiles(self, rows: int, columns: int) -> Descriptor:
-        if self.flipped:
+    def descriptor(self, rows: int, columns: int) -> Descriptor:
+        if self.is_column_major:
             return Descriptor(self.view.transposed((0, 2, 1)), (1, columns, rows))
         return Descriptor(self.view, (1, rows, columns))
 
 
-class Matmul(Step):
-    tunable = "m n k warps stages splits variant"
-
+class Gemm(Step[GemmConfig]):
     def __init__(self, node: Node, a: Expr, b: Expr, arithmetic: Arithmetic, target: Target) -> None:
-        self.a, self.bs, self.arithmetic, self.target = a, [b], arithmetic, target
-        self.epilogue, self.mma_types = Epilogue(node["c"].dims), [arithmetic.a]
-        *batch, rows, columns = node["c"].dims
-        depth, outer, m, n = node["a"].dims[-1], list(range(len(batch))), len(batch), len(batch) + 1
-        a_dims = (*batch, rows, depth)
-        # Where all batches share B, their rows are one tall matrix.
-        lines_up = rows < 64 or not a.view or len(a.view.broadcast_to(a_dims).runs([*outer, m])) <= 1
-        folds = math.prod(node["b"].dims[:-2]) == 1 and "k_override" not in node and lines_up
-        groups = ([], [*outer, m], [n]) if folds else (outer, [m], [n])
-        self.a_space, self.c_space = Space(a_dims, *groups, uniform=1), Space(node["c"].dims, *groups, uniform=1)
-        self.b_space = Space((*batch, depth, columns), groups[0], [m], [n], uniform=1)
-        count, rows, columns = self.c_space.sizes
-        self.product = Product(count, rows, columns, depth)
+        self.a = a
+        self.bs = [b]
+        self.arithmetic = arithmetic
+        self.target = target
         self.promotes = arithmetic.promotes(target, node.compute_type)
+        self.mma_types = [arithmetic.a]
+        self.epilogue = Epilogue(node["c"].dims)
 
-    def choices(self) -> Sequence[Tiles]:
-        product = replace(self.product, columns=self.product.columns * len(self.bs))
-        is_shallow = product.depth * self.arithmetic.bytes <= 512  # then the stores take the time
-        largest = 2**14 if self.promotes or is_shallow else 2**15
-        ranked = rank_tiles(product, self.arithmetic, self.target, largest, may_split=len(self.bs) == 1)
-        return [self._with_variant(replace(tiles, n=max(tiles.n // len(self.bs), 16))) for tiles in ranked]
+        *batch, m, n = node["c"].dims
+        k = node["a"].dims[-1]
+        a_dims = (*batch, m, k)
+        outer, rows, columns = list(range(len(batch))), [len(batch)], [len(batch) + 1]
+        # Where all batches share B, their rows are one tall matrix.
+        shares_b = math.prod(node["b"].dims[:-2]) == 1 and "k_override" not in node
+        rows_line_up = m < _FEW_ROWS or not a.view or len(a.view.broadcast_to(a_dims).runs(outer + rows)) <= 1
+        groups = ([], outer + rows, columns) if shares_b and rows_line_up else (outer, rows, columns)
+        self.a_space = Space(a_dims, *groups, uniform=1)
+        self.b_space = Space((*batch, k, n), groups[0], rows, columns, uniform=1)
+        self.c_space = Space(node["c"].dims, *groups, uniform=1)
+        batches, m, n = self.c_space.sizes
+        self.problem = GemmProblem(batches, m, n, k)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        product, arithmetic = self.product, self.arithmetic
-        tiles = tiles if len(self.bs) == 1 and product.depth else replace(tiles, splits=1)
-        parts = partial_sums(product, tiles, arithmetic.total) if tiles.splits > 1 else None
-        writer = self.c_space.writer(self.epilogue)
-        along_rows = [self.a.view, *(view for _, view in self.epilogue.stores)]
-        rows_are_contiguous = any(view and view.strides[-2:-1] == (1,) and view.dims[-1] > 1 for view in along_rows)
+    @property
+    def is_dual(self) -> bool:
+        return len(self.bs) == 2
+
+    def choices(self) -> Sequence[GemmConfig]:
+        traits = GemmTraits(self.arithmetic, self.promotes, self.is_dual, fits_tma=bool(self._tma_operands()))
+        return gemm_configs(self.problem, traits, self.target)
+
+    def launches(self, config: GemmConfig) -> Iterable[Launch]:
+        problem, arithmetic = self.problem, self.arithmetic
+        if self.is_dual or not problem.k:
+            config = replace(config, splits=1)
+        split_k = SplitK(self.c_space.sizes, config.splits, arithmetic.accumulator, self.c_space.writer(self.epilogue))
+        along_m = [self.a.view, *(view for _, view in self.epilogue.stores)]
+        m_is_contiguous = any(view and view.strides[-2:-1] == (1,) and view.dims[-1] > 1 for view in along_m)
         arguments = {
-            "c": plain_writer(parts) if parts else writer,
-            "batch": size(product.batch),
-            "rows": (extent if rows_are_contiguous else size)(product.rows),
-            "columns": extent(product.columns),
-            "depth": extent(product.depth),
-            "chunk": extent(product.chunk(tiles)),
-            "BM": tiles.m,
-            "BN": tiles.n,
-            "BK": tiles.k,
-            "TWO": len(self.bs) == 2,
-            "TOTAL": arithmetic.total,
+            "c": split_k.writer,
+            "batch": size(problem.batch),
+            "M": (extent if m_is_contiguous else size)(problem.m),
+            "N": extent(problem.n),
+            "k_per_split": extent(problem.k_per_split(config)),
+            "BM": config.m,
+            "BN": config.n,
+            "BK": config.k,
+            "DUAL": self.is_dual,
+            "ACC": arithmetic.accumulator,
             "PRECISION": arithmetic.precision,
             "PROMOTE": self.promotes,
         }
-        yield self._copied(tiles, arguments) if tiles.has("copy") else self._pointed(tiles, arguments)
-        if parts:
-            yield sum_parts(product, parts, writer)
+        yield self._tma_launch(config, arguments) if config.tma else self._pointer_launch(config, arguments)
+        yield from split_k.reduction()
 
-    def _with_variant(self, tiles: Tiles) -> Tiles:
-        if not (self.target.has_tma and self.arithmetic.is_fast and tiles.m >= 64 and self._described()):
-            return tiles
-        if len(self.bs) == 2:  # flattening a loop of two products stops them from overlapping
-            return replace(tiles, stages=4, variant="copy")
-        room = self.target.shared_memory - _EPILOGUE_ROOM
-        stage = (tiles.m + tiles.n) * tiles.k * self.arithmetic.bytes
-        if tiles.warps == 4 and 6 * stage <= room and self.product.tile_count(tiles) > self.target.compute_units:
-            # Two programs share each multiprocessor, so that one's epilogue runs beside the other's products.
-            return replace(tiles, stages=min(room // (2 * stage), 4), variant="copy+flat+pairs")
-        return replace(tiles, stages=min(room // stage, 6), variant="copy+flat")
-
-    def _described(self) -> list[Matrices]:
-        """A and the Bs, if the copy engine can fetch them all."""
-        found = [Matrices.of(self.a.view, self.a_space), *(Matrices.of(b.view, self.b_space) for b in self.bs)]
-        usable = [matrices for matrices in found if matrices]
+    def _tma_operands(self) -> list[TmaOperand]:
+        """A and the Bs, if TMA can load them all."""
+        found = [TmaOperand.of(self.a.view, self.a_space), *(TmaOperand.of(b.view, self.b_space) for b in self.bs)]
+        usable = [operand for operand in found if operand]
         return usable if len(usable) == len(found) else []
 
-    def _pointed(self, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
+    def _label(self, config: GemmConfig) -> str:
+        return f"{config.m}x{config.n}x{config.k}" + "_dual" * self.is_dual
+
+    def _pointer_launch(self, config: GemmConfig, arguments: dict[str, Any]) -> Launch:
         native = self.arithmetic.is_fp8
         arguments |= {
             "a": self.a_space.reader(self.a, native),
             "b": self.b_space.reader(self.bs[0], native),
-            "TAIL": self.product.depth % tiles.k != 0,
-            "DIES": self.target.xcds,
+            "b2": self.b_space.reader(self.bs[1], native) if self.is_dual else None,
+            "K": extent(self.problem.k),
+            "TAIL": self.problem.k % config.k != 0,
+            "XCDS": self.target.xcds,
         }
-        arguments["b2"] = self.b_space.reader(self.bs[1], native) if arguments["TWO"] else None
-        return Launch("gemm.kernels.gemm.matmul", self.product.tile_count(tiles) * tiles.splits, tiles, arguments, True)
+        tiles = self.problem.tile_count(config) * config.splits
+        label = self._label(config)
+        return Launch("gemm.kernels.gemm.gemm", tiles, config, arguments, nonnegative_offsets=True, label=label)
 
-    def _copied(self, tiles: Tiles, arguments: dict[str, Any]) -> Launch:
-        if not (described := self._described()):
-            raise unsupported("the variant `copy` needs operands in memory, with strides of multiples of 16 bytes")
-        a, *bs = described
-        count = self.product.tile_count(tiles) * tiles.splits
+    def _tma_launch(self, config: GemmConfig, arguments: dict[str, Any]) -> Launch:
+        if not (operands := self._tma_operands()):
+            raise unsupported("the variant `tma` needs operands in memory, with strides of multiples of 16 bytes")
+        a, *bs = operands
+        tiles = self.problem.tile_count(config) * config.splits
         arguments |= {
-            "a": a.in_tiles(tiles.m, tiles.k),
-            "b": bs[0].in_tiles(tiles.k, tiles.n),
-            "b2": bs[1].in_tiles(tiles.k, tiles.n) if arguments["TWO"] else None,
-            "tiles": size(count),
-            "FLIP_A": a.flipped,
-            "FLIP_B": bs[0].flipped,
-            "FLATTEN": tiles.has("flat"),
+            "a": a.descriptor(config.m, config.k),
+            "b": bs[0].descriptor(config.k, config.n),
+            "b2": bs[1].descriptor(config.k, config.n) if self.is_dual else None,
+            "tiles": size(tiles),
+            "A_COLUMN_MAJOR": a.is_column_major,
+            "B_COLUMN_MAJOR": bs[0].is_column_major,
+            "FLATTEN": config.flatten,
         }
-        programs = min(count, self.target.compute_units * (2 if tiles.has("pairs") else 1))
-        return Launch("gemm.kernels.gemm.copied_matmul", programs, tiles, arguments)
+        programs = min(tiles, self.target.compute_units * (2 if config.pairs else 1))
+        return Launch("gemm.kernels.gemm.gemm_tma", programs, config, arguments, label=self._label(config))
 
 
-def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: int, depth_axis: int) -> Expr:
+def _operand(planner: Planner, tensor: TensorAttributes, dtype: DataType, uses: int, k_axis: int) -> Expr:
     value, rank = planner.read(tensor).to(dtype), len(tensor.dims)
-    if planner.minimal_workspace or uses <= WORTH_A_COPY or tensor.volume < 2**16:
+    if planner.minimal_workspace or uses <= WORTH_A_COPY or tensor.volume < _SMALLEST_STAGED:
         return value
-    axes = [depth_axis] if dtype.bits != 16 and not planner.target.transposes_any_operand else [rank - 1, rank - 2]
-    kept = next((axis for axis in axes if tensor.strides[axis] == 1), depth_axis)
+    axes = [k_axis] if dtype.bits != 16 and not planner.target.transposes_any_operand else [rank - 1, rank - 2]
+    kept = next((axis for axis in axes if tensor.strides[axis] == 1), k_axis)
 
     def fits(view: View) -> bool:
         return any(view.fits_descriptor(axis) for axis in axes)
 
-    return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype, 128)))
+    return load(planner.view(tensor, dtype, fits, padded_strides(tensor.dims, kept, dtype, _CACHE_LINE)))
 
 
 def _within(planner: Planner, node: Node, port: str, value: Expr, index: Expr, outside: float) -> Expr:
@@ -190,18 +184,18 @@ def _matmul(node: Node, planner: Planner) -> None:
         if port in node:
             planner.read(node[port])  # stores it before the GEMM, whose epilogue loads it
 
-    # Two products of one A whose results meet, as in a gated MLP, share a kernel.
+    # Two GEMMs of one A whose results meet, as in a gated MLP, share a kernel.
     layout = right.view and (right.view.dims, right.view.strides, right.view.alignment)
     shared = (a, layout, arithmetic) if layout and len(node.inputs) == 2 else None
     step = shared and planner.join_sibling(shared, c, right)
-    if isinstance(step, Matmul):
+    if isinstance(step, Gemm):
         step.bs.append(right)
     else:
-        step = Matmul(node, left, right, arithmetic, planner.target)
+        step = Gemm(node, left, right, arithmetic, planner.target)
         planner.add(step, step.epilogue)
         if shared:
             planner.await_sibling(shared, c)
-    result = step.epilogue.result(arithmetic.total)
+    result = step.epilogue.result(arithmetic.accumulator)
     if len(node.inputs) > 2:
         result = result.to(c.dtype if c.dtype.bits >= 32 else DataType.FLOAT)
         for port, axis in (("m_override", -2), ("n_override", -1)):

@@ -1,4 +1,4 @@
-"""Grouped matrix products. Only the device knows where the groups start, so the grid covers the worst case.
+"""Grouped GEMMs. Only the device knows where the groups start, so the grid covers the worst case.
 
 Rows and groups are read through functions of one coordinate. A slot is a token's index * top_k + its k.
 """
@@ -6,15 +6,16 @@ Rows and groups are read through functions of one coordinate. A slot is a token'
 import triton
 import triton.language as tl
 
-from ..gemm.kernels.common import across_dies, multiply, tile_at
+from ..gemm.kernels.mma import mma
+from ..gemm.kernels.scheduling import grouped_tile, remap_xcd
 
 
 @triton.jit
-def _bound(offsets, OFFSETS, place, count, rows):
+def _bound(offsets, OFFSETS, group, count, rows):
     """The row at which a group starts: 0 before the first offset, and `rows` after the last."""
-    place = tl.cast(place, tl.int32)
-    given = OFFSETS(offsets, place, (place >= 0) & (place < count))
-    return tl.where(place < count, tl.minimum(tl.maximum(given, 0), rows), rows).to(rows.dtype)
+    group = tl.cast(group, tl.int32)
+    given = OFFSETS(offsets, group, (group >= 0) & (group < count))
+    return tl.where(group < count, tl.minimum(tl.maximum(given, 0), rows), rows).to(rows.dtype)
 
 
 @triton.jit
@@ -25,13 +26,13 @@ def _group_of(tile, offsets, OFFSETS, count, groups, rows, BM: tl.constexpr):
     """
     before = tl.zeros((128,), tl.int32)
     for first in range(0, groups + 1, 128):
-        place = first + tl.arange(0, 128)
-        before += ((place <= groups) & (_bound(offsets, OFFSETS, place, count, rows) // BM + place < tile)).to(tl.int32)
+        group = first + tl.arange(0, 128)
+        before += ((group <= groups) & (_bound(offsets, OFFSETS, group, count, rows) // BM + group < tile)).to(tl.int32)
     return tl.sum(before) - 1
 
 
 @triton.jit
-def grouped_matmul(
+def grouped_gemm(
     a,
     A: tl.constexpr,
     b,
@@ -48,62 +49,66 @@ def grouped_matmul(
     experts,
     rows,
     routes,
-    columns,
-    depth,
+    N,
+    K,
     MODE: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    TOTAL: tl.constexpr,
+    ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
     TAIL: tl.constexpr,
-    DIES: tl.constexpr,
+    XCDS: tl.constexpr,
 ):
     """ROUTE gives the row of A to gather, or the slot to scatter to, which is then marked in `filled`. It is valid
     below `routes`."""
-    program, across = across_dies(tl.program_id(0), tl.num_programs(0), DIES), tl.cdiv(columns, BN)
-    _, tile, column = tile_at(program, tl.num_programs(0) // across, across, 8)
+    program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
+    tiles_n = tl.cdiv(N, BN)
+    _, tile, tile_n = grouped_tile(program, tl.num_programs(0) // tiles_n, tiles_n)
     group = _group_of(tile, offsets, OFFSETS, count, groups, rows, BM)
     start = _bound(offsets, OFFSETS, group, count, rows)
     end = tl.where(group < groups, _bound(offsets, OFFSETS, group + 1, count, rows), rows)
     m0 = start + (tile - start // BM - group - 1) * BM
     if (m0 >= start) & (m0 < end):
-        m, n = m0 + tl.arange(0, BM)[:, None], column * BN + tl.arange(0, BN)[None, :]
-        is_routed, m_ok, n_ok = (group >= 0) & (group < groups), m < end, n < columns
-        source, source_ok, expert = m, m_ok & is_routed, tl.maximum(group, 0) % experts
+        m, n = m0 + tl.arange(0, BM)[:, None], tile_n * BN + tl.arange(0, BN)[None, :]
+        m_ok, n_ok = m < end, n < N
+        is_routed = (group >= 0) & (group < groups)
+        expert = tl.maximum(group, 0) % experts
+        source, source_ok = m, m_ok & is_routed
         if MODE == "gather":
             index = ROUTE(route, m, m_ok)
             source, source_ok = index.to(routes.dtype), source_ok & (index >= 0) & (index < routes)
-        total, whole = tl.zeros((BM, BN), TOTAL), depth // BK * BK
-        for k0 in range(0, tl.where(is_routed, whole, 0), BK):
+        acc = tl.zeros((BM, BN), ACC)
+        k_whole = K // BK * BK
+        for k0 in range(0, tl.where(is_routed, k_whole, 0), BK):
             k = tl.multiple_of(k0, BK) + tl.arange(0, BK)
-            left = A(a, source, k[None, :], source_ok, True)
-            total = multiply(left, B(b, expert, k[:, None], n, True, True, n_ok), total, PRECISION, PROMOTE)
+            a_tile = A(a, source, k[None, :], source_ok, True)
+            acc = mma(a_tile, B(b, expert, k[:, None], n, True, True, n_ok), acc, PRECISION, PROMOTE)
         if TAIL:
-            last = whole + tl.arange(0, BK)
-            ok = (last < depth) & is_routed
-            rest = A(a, source, last[None, :], source_ok, ok[None, :])
-            total = multiply(rest, B(b, expert, last[:, None], n, True, ok[:, None], n_ok), total, PRECISION, PROMOTE)
+            k_tail = k_whole + tl.arange(0, BK)
+            ok = (k_tail < K) & is_routed
+            a_tail = A(a, source, k_tail[None, :], source_ok, ok[None, :])
+            acc = mma(a_tail, B(b, expert, k_tail[:, None], n, True, ok[:, None], n_ok), acc, PRECISION, PROMOTE)
         if MODE == "scatter":
             slot = ROUTE(route, m, m_ok)
             m, m_ok = slot.to(routes.dtype), source_ok & (slot >= 0) & (slot < routes)
-            tl.store(filled + m, 1, m_ok & (column == 0))
-        C(c, total, m, n, m_ok, n_ok)
+            tl.store(filled + m, 1, m_ok & (tile_n == 0))
+        C(c, acc, m, n, m_ok, n_ok)
 
 
 @triton.jit
-def _tile(columns, BM: tl.constexpr, BN: tl.constexpr):
-    tile, across = tl.program_id(0), tl.cdiv(columns, BN)
-    return tile // across * BM + tl.arange(0, BM)[:, None], tile % across * BN + tl.arange(0, BN)[None, :]
+def _tile(N, BM: tl.constexpr, BN: tl.constexpr):
+    tile, tiles_n = tl.program_id(0), tl.cdiv(N, BN)
+    return tile // tiles_n * BM + tl.arange(0, BM)[:, None], tile % tiles_n * BN + tl.arange(0, BN)[None, :]
 
 
 @triton.jit
-def zero_unfilled(filled, c, C: tl.constexpr, rows, columns, BM: tl.constexpr, BN: tl.constexpr, TOTAL: tl.constexpr):
-    m, n = _tile(columns, BM, BN)
+def zero_unfilled(filled, c, C: tl.constexpr, rows, N, BM: tl.constexpr, BN: tl.constexpr, ACC: tl.constexpr):
+    m, n = _tile(N, BM, BN)
     is_empty = tl.load(filled + m, m < rows, 1) == 0
     if tl.max(is_empty.to(tl.int32)) != 0:
-        C(c, tl.zeros((BM, BN), TOTAL), m, n, is_empty, n < columns)
+        C(c, tl.zeros((BM, BN), ACC), m, n, is_empty, n < N)
 
 
 @triton.jit
@@ -116,22 +121,22 @@ def combine(
     c,
     C: tl.constexpr,
     rows,
-    columns,
+    N,
     TOP_K: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
-    TOTAL: tl.constexpr,
+    ACC: tl.constexpr,
 ):
-    m, n = _tile(columns, BM, BN)
-    total = tl.zeros((BM, BN), TOTAL)
+    m, n = _tile(N, BM, BN)
+    acc = tl.zeros((BM, BN), ACC)
     for k in tl.range(TOP_K, loop_unroll_factor=2):
         ok = tl.load(filled + (m * TOP_K + k), m < rows, 0) != 0
-        total += SLOTS(slots, m * TOP_K + k, n, ok, n < columns) * SCORES(scores, m, k, ok, True)
-    C(c, total, m, n, m < rows, n < columns)
+        acc += SLOTS(slots, m * TOP_K + k, n, ok, n < N) * SCORES(scores, m, k, ok, True)
+    C(c, acc, m, n, m < rows, n < N)
 
 
 @triton.jit
-def weight_gradient(
+def grouped_wgrad(
     a,
     A: tl.constexpr,
     b,
@@ -143,26 +148,26 @@ def weight_gradient(
     count,
     groups,
     experts,
-    depth,
-    rows,
-    columns,
+    K,
+    M,
+    N,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    TOTAL: tl.constexpr,
+    ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
-    DIES: tl.constexpr,
+    XCDS: tl.constexpr,
 ):
-    """The sum runs over the `depth` tokens, or rather over those in an expert's groups."""
-    program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
-    expert, row, column = tile_at(program, tl.cdiv(rows, BM), tl.cdiv(columns, BN), 8)
-    m, n = row * BM + tl.arange(0, BM)[:, None], column * BN + tl.arange(0, BN)[None, :]
-    total = tl.zeros((BM, BN), TOTAL)
+    """The sum runs over the K tokens, or rather over those in an expert's groups."""
+    program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
+    expert, tile_m, tile_n = grouped_tile(program, tl.cdiv(M, BM), tl.cdiv(N, BN))
+    m, n = tile_m * BM + tl.arange(0, BM)[:, None], tile_n * BN + tl.arange(0, BN)[None, :]
+    acc = tl.zeros((BM, BN), ACC)
     for group in range(expert, groups, experts):
-        end = _bound(offsets, OFFSETS, group + 1, count, depth)
-        for k0 in range(_bound(offsets, OFFSETS, group, count, depth), end, BK):
+        end = _bound(offsets, OFFSETS, group + 1, count, K)
+        for k0 in range(_bound(offsets, OFFSETS, group, count, K), end, BK):
             k = k0 + tl.arange(0, BK)
-            left = A(a, k[None, :], m, (k < end)[None, :], m < rows)
-            total = multiply(left, B(b, k[:, None], n, (k < end)[:, None], n < columns), total, PRECISION, PROMOTE)
-    C(c, total, expert, m, n, True, m < rows, n < columns)
+            a_tile = A(a, k[None, :], m, (k < end)[None, :], m < M)
+            acc = mma(a_tile, B(b, k[:, None], n, (k < end)[:, None], n < N), acc, PRECISION, PROMOTE)
+    C(c, acc, expert, m, n, True, m < M, n < N)

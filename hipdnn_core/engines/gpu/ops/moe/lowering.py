@@ -1,7 +1,6 @@
-"""Grouped matrix products."""
+"""The lowering of grouped GEMMs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .....graph.node import Node
@@ -10,71 +9,71 @@ from .....ops.matmul import accumulator_type
 from .....ops.moe import MoeGroupedMatmulMode as Mode
 from .....ops.moe import group_count, moe_grouped_matmul, moe_grouped_matmul_bwd, routed_rows
 from ...codegen.accessors import Space
-from ...configs.tiles import Tiles
+from ...configs.elementwise import TileConfig
+from ...configs.mma import Arithmetic, GemmProblem
+from ...configs.moe import MoeConfig, combine_config, moe_configs, zero_fill_config
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr, constant, load, number, where
 from ...ir.launch import Launch
-from ...ir.scalars import cdiv, extent, power_of_two, size
+from ...ir.scalars import cdiv, extent, size
 from ...ir.views import temporary
-from ..gemm.products import WORTH_A_COPY, Arithmetic, Product, rank_tiles
+from ..gemm.staging import WORTH_A_COPY
 
 
 def _rows_and_columns(dims: Sequence[int]) -> Space:
     return Space(dims, [1], [2])
 
 
-class _Grouped(Step):
-    """`product` is that of a group of average size."""
+class _Grouped(Step[MoeConfig]):
+    """`problem` is that of a group of average size."""
 
-    tunable = "m n k warps stages"
-
-    def __init__(self, node: Node, planner: Planner, product: Product, ports: Sequence[str], result: str) -> None:
-        self.node, self.target, self.product, self.epilogue = node, planner.target, product, Epilogue(node[result].dims)
+    def __init__(self, node: Node, planner: Planner, problem: GemmProblem, ports: Sequence[str], result: str) -> None:
+        self.node = node
+        self.target = planner.target
+        self.problem = problem
+        self.epilogue = Epilogue(node[result].dims)
         tensors = [node[port] for port in ports]
         accumulator = accumulator_type(node, *(tensor.dtype for tensor in tensors))
         a, b = map(planner.read, tensors)
         self.arithmetic = arithmetic = Arithmetic.of(a, b, accumulator, self.target, planner.tf32)
-        self.a, self.b = (
-            load(planner.view(tensor, dtype)) if uses > WORTH_A_COPY else value.to(dtype)
-            for tensor, value, dtype, uses in zip(
-                tensors, (a, b), (arithmetic.a, arithmetic.b), (product.columns, product.rows)
-            )
-        )
-        self.offsets, self.mma_types = planner.read(node["first_token_offset"]), [arithmetic.a]
+        self.a = load(planner.view(tensors[0], arithmetic.a)) if problem.n > WORTH_A_COPY else a.to(arithmetic.a)
+        self.b = load(planner.view(tensors[1], arithmetic.b)) if problem.m > WORTH_A_COPY else b.to(arithmetic.b)
+        self.offsets = planner.read(node["first_token_offset"])
+        self.mma_types = [arithmetic.a]
         self.promotes = arithmetic.promotes(self.target, node.compute_type)
 
-    def choices(self) -> Sequence[Tiles]:
-        largest = 2**14 if self.promotes or self.target.is_amd else 2**15
-        ranked = rank_tiles(self.product, self.arithmetic, self.target, largest, may_split=False)
-        return [
-            replace(tiles, warps=8) if self.promotes and tiles.m * tiles.n == largest else tiles for tiles in ranked
-        ]
+    def choices(self) -> Sequence[MoeConfig]:
+        return moe_configs(self.problem, self.arithmetic, self.promotes, self.target)
 
-    def _shared_arguments(self, tiles: Tiles, experts: int) -> dict[str, Any]:
+    def _launch(self, kernel: str, programs: int, config: MoeConfig, arguments: dict[str, Any]) -> Launch:
+        label = f"{config.m}x{config.n}x{config.k}"
+        return Launch(f"moe.kernels.{kernel}", programs, config, arguments, nonnegative_offsets=True, label=label)
+
+    def _shared_arguments(self, config: MoeConfig, experts: int) -> dict[str, Any]:
         offsets = self.node["first_token_offset"]
         return {
             "offsets": Space(offsets.dims, [0]).reader(self.offsets),
             "count": size(offsets.volume),
             "groups": size(group_count(self.node, experts)),
             "experts": size(experts),
-            "columns": extent(self.product.columns),
-            "BM": tiles.m,
-            "BN": tiles.n,
-            "BK": tiles.k,
-            "TOTAL": self.arithmetic.total,
+            "N": extent(self.problem.n),
+            "BM": config.m,
+            "BN": config.n,
+            "BK": config.k,
+            "ACC": self.arithmetic.accumulator,
             "PRECISION": self.arithmetic.precision,
             "PROMOTE": self.promotes,
-            "DIES": self.target.xcds,
+            "XCDS": self.target.xcds,
         }
 
 
 class Forward(_Grouped):
     def __init__(self, node: Node, planner: Planner) -> None:
-        experts, depth, columns = node["weight"].dims
+        experts, k, columns = node["weight"].dims
         groups, self.mode = group_count(node, experts), node.attr("mode")
-        product = Product(groups, cdiv(routed_rows(node), groups), columns, depth)
-        super().__init__(node, planner, product, ("token", "weight"), "output")
+        problem = GemmProblem(groups, cdiv(routed_rows(node), groups), columns, k)
+        super().__init__(node, planner, problem, ("token", "weight"), "output")
         self.scatters = self.mode in (Mode.SCATTER, Mode.COMBINE)
         self.routes = node["token"].dims[1]
         if self.mode == Mode.GATHER:
@@ -85,58 +84,53 @@ class Forward(_Grouped):
             self.route, self.filled = _slots(node, planner, self.routes), temporary((self.routes,), DataType.UINT8)
             planner.store(constant(0, DataType.UINT8), self.filled)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        node, product, total, rows = self.node, self.product, self.arithmetic.total, routed_rows(self.node)
-        native, epilogue = self.arithmetic.is_fp8, self.epilogue
+    def launches(self, config: MoeConfig) -> Iterable[Launch]:
+        node, problem, epilogue = self.node, self.problem, self.epilogue
+        accumulator = self.arithmetic.accumulator
+        native = self.arithmetic.is_fp8
+        rows = routed_rows(node)
         if self.mode == Mode.COMBINE:
-            epilogue = Epilogue((1, self.routes, product.columns))
-            epilogue.stores.append((epilogue.result(total), slots := temporary(epilogue.dims, total)))
-        arguments = self._shared_arguments(tiles, node["weight"].dims[0]) | {
+            epilogue = Epilogue((1, self.routes, problem.n))
+            epilogue.stores.append((epilogue.result(accumulator), slots := temporary(epilogue.dims, accumulator)))
+        arguments = self._shared_arguments(config, node["weight"].dims[0]) | {
             "a": _rows_and_columns(node["token"].dims).reader(self.a, native),
             "b": Space(node["weight"].dims, [0], [1], [2], uniform=1).reader(self.b, native),
             "c": _rows_and_columns(epilogue.dims).writer(epilogue),
             "filled": self.filled if self.scatters else None,
             "rows": size(rows),
             "routes": size(self.routes),
-            "depth": extent(product.depth),
+            "K": extent(problem.k),
             "MODE": "scatter" if self.scatters else self.mode.name.lower(),
-            "TAIL": product.depth % tiles.k != 0,
+            "TAIL": problem.k % config.k != 0,
         }
         if self.mode == Mode.NONE:
             arguments |= {"route": None}
         else:
             arguments["route"] = Space((1, rows, 1), [1]).reader(self.route)
-        down = rows // tiles.m + product.batch + 2 if rows else 0
-        yield Launch(
-            "moe.kernels.grouped_matmul",
-            down * cdiv(product.columns, tiles.n),
-            tiles,
-            arguments,
-            nonnegative_offsets=True,
-        )
+        # Each group may end in a partial tile, and so may the rows before the first and after the last.
+        tiles_m = rows // config.m + problem.batch + 2 if rows else 0
+        yield self._launch("grouped_gemm", tiles_m * cdiv(problem.n, config.n), config, arguments)
         if self.mode == Mode.SCATTER:
-            yield self._finishing("zero_unfilled", 8192, {})
+            yield self._finishing("zero_unfilled", zero_fill_config(problem.n), {})
         if self.mode == Mode.COMBINE:
-            scores = _rows_and_columns(node["top_k_scores"].dims).reader(self.scores.to(total))
+            scores = _rows_and_columns(node["top_k_scores"].dims).reader(self.scores.to(accumulator))
             products = _rows_and_columns(slots.dims).reader(load(slots))
-            yield self._finishing("combine", 1024, {"slots": products, "scores": scores, "TOP_K": node.attr("top_k")})
+            arguments = {"slots": products, "scores": scores, "TOP_K": node.attr("top_k")}
+            yield self._finishing("combine", combine_config(problem.n), arguments)
 
-    def _finishing(self, kernel: str, elements: int, arguments: dict[str, Any]) -> Launch:
+    def _finishing(self, kernel: str, config: TileConfig, arguments: dict[str, Any]) -> Launch:
         _, rows, columns = self.epilogue.dims
-        n = power_of_two(columns, 16, 256)
-        tiles = Tiles(elements // n, n)
         arguments |= {
             "filled": self.filled,
             "c": _rows_and_columns(self.epilogue.dims).writer(self.epilogue),
             "rows": size(rows),
-            "columns": extent(columns),
-            "BM": tiles.m,
-            "BN": tiles.n,
-            "TOTAL": self.arithmetic.total,
+            "N": extent(columns),
+            "BM": config.m,
+            "BN": config.n,
+            "ACC": self.arithmetic.accumulator,
         }
-        return Launch(
-            f"moe.kernels.{kernel}", cdiv(rows, tiles.m) * cdiv(columns, n), tiles, arguments, nonnegative_offsets=True
-        )
+        programs = cdiv(rows, config.m) * cdiv(columns, config.n)
+        return Launch(f"moe.kernels.{kernel}", programs, config, arguments, nonnegative_offsets=True)
 
 
 def _slots(node: Node, planner: Planner, count: int) -> Expr:
@@ -151,25 +145,23 @@ def _slots(node: Node, planner: Planner, count: int) -> Expr:
 class Backward(_Grouped):
     def __init__(self, node: Node, planner: Planner) -> None:
         experts, rows, columns = node["dweight"].dims
-        product = Product(experts, rows, columns, cdiv(routed_rows(node), group_count(node, experts)))
-        super().__init__(node, planner, product, ("token", "doutput"), "dweight")
+        problem = GemmProblem(experts, rows, columns, cdiv(routed_rows(node), group_count(node, experts)))
+        super().__init__(node, planner, problem, ("token", "doutput"), "dweight")
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+    def launches(self, config: MoeConfig) -> Iterable[Launch]:
         node, native = self.node, self.arithmetic.is_fp8
-        arguments = self._shared_arguments(tiles, self.product.batch) | {
+        arguments = self._shared_arguments(config, self.problem.batch) | {
             "a": _rows_and_columns(node["token"].dims).reader(self.a, native),
             "b": _rows_and_columns(node["doutput"].dims).reader(self.b, native),
             "c": Space(self.epilogue.dims, [0], [1], [2], uniform=1).writer(self.epilogue),
-            "depth": size(routed_rows(node)),
-            "rows": extent(self.product.rows),
+            "K": size(routed_rows(node)),
+            "M": extent(self.problem.m),
         }
-        yield Launch(
-            "moe.kernels.weight_gradient", self.product.tile_count(tiles), tiles, arguments, nonnegative_offsets=True
-        )
+        yield self._launch("grouped_wgrad", self.problem.tile_count(config), config, arguments)
 
 
 @lowers(moe_grouped_matmul, moe_grouped_matmul_bwd)
 def _grouped(node: Node, planner: Planner) -> None:
     step = (Forward if node.op is moe_grouped_matmul else Backward)(node, planner)
     planner.add(step, step.epilogue)
-    planner.define(node.get("output") or node["dweight"], step.epilogue.result(step.arithmetic.total))
+    planner.define(node.get("output") or node["dweight"], step.epilogue.result(step.arithmetic.accumulator))

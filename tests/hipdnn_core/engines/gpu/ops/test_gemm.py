@@ -23,7 +23,7 @@ from tests.gpu_graphs import checked_plan, kernels, new_case
 @pytest.fixture
 def hopper(device):
     if device.kind is DeviceKind.GPU and not device.target.has_tma:
-        pytest.skip("this GPU has no copy engine")
+        pytest.skip("this GPU has no TMA")
     return device if device.kind is DeviceKind.GPU else Device(device.kind, find_target("sm_90"))
 
 
@@ -49,21 +49,21 @@ def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
     product = c.graph.matmul(operand(c, a, flips[0]), operand(c, b, flips[1]))
     c.output(c.graph.relu(c.graph.add(product, c.input((1, 1, b[2])))), (max(a[0], b[0]), a[1], b[2]))
     knobs = {"variant": variant, "tile_m": 64, "tile_n": 64, "tile_k": 32, "splits": splits}
-    expected = ["matmul" if variant == "plain" else "copied_matmul"] + ["sum_parts"] * (splits > 1)
+    expected = ["gemm" if variant == "plain" else "gemm_tma"] + ["reduce_split_k"] * (splits > 1)
     assert kernels(checked_plan(c, hopper, knobs)) == expected
 
 
 @pytest.mark.parametrize("dtype", [DataType.BFLOAT16, DataType.FP8_E4M3, DataType.INT8])
-def test_two_products_of_one_operand_share_the_copying_kernel(dtype, hopper):
+def test_two_products_of_one_operand_share_the_tma_kernel(dtype, hopper):
     c = new_case(dtype)
     x = operand(c, (1, 130, 96), False)
     compute = DataType.INT32 if dtype.is_integer else DataType.FLOAT
     gate, up = (c.graph.matmul(x, operand(c, (1, 96, 80), True), compute) for _ in range(2))
     c.output(c.graph.mul(c.graph.relu(gate), up), (1, 130, 80), DataType.BFLOAT16)
-    assert kernels(checked_plan(c, hopper, {"variant": "copy", "tile_m": 64, "tile_n": 32})) == ["copied_matmul"]
+    assert kernels(checked_plan(c, hopper, {"variant": "copy", "tile_m": 64, "tile_n": 32})) == ["gemm_tma"]
 
 
-def test_the_copy_variant_is_refused_for_operands_that_it_cannot_fetch(hopper):
+def test_the_tma_variant_is_refused_for_operands_that_it_cannot_fetch(hopper):
     c = new_case()
     c.output(c.graph.matmul(c.input((1, 64, 33)), c.input((1, 33, 64))), (1, 64, 64))
     with pytest.raises(GraphError, match="multiples of 16 bytes"):
