@@ -13,7 +13,7 @@ from ._python.enums import heur_mode
 from ._python.handles import create_handle, set_stream
 from ._python.ops import OP_METHODS
 from ._python.pygraph import pygraph
-from ._python.tensors import tensor
+from ._python.tensors import names_of, tensor
 
 __all__ = ["Graph", "get_default_handle"]
 
@@ -124,7 +124,7 @@ class Graph:
         pack = {key: array for key, array in arrays.items() if isinstance(key, tensor | int)}
         ports = [*self._inputs.items(), *self._outputs.items()]
         for name, each in ports:
-            for key in (name, each, each.name, each.uid):
+            for key in (name, each, *names_of(each), each.uid):
                 if arrays.get(key) is not None:
                     pack[each] = arrays[key]
                     break
@@ -198,7 +198,7 @@ class Graph:
     def _find(self, key: Any, role: str) -> tensor:
         ports = self._inputs if role == "input" else self._outputs
         if isinstance(key, str | int):
-            found = ports.get(str(key)) or next((t for t in ports.values() if key in (t.name, t.uid)), None)
+            found = ports.get(str(key)) or next((t for t in ports.values() if key in (*names_of(t), t.uid)), None)
         else:
             found = key if isinstance(key, tensor) else self._by_array_id.get(id(key))
         if found is None:

@@ -15,7 +15,7 @@ from .enums import behavior_note, build_plan_policy, heur_mode, knob_type, membe
 from .errors import cudnnGraphNotSupportedError, to_face_error, translated
 from .handles import core_handle
 from .notes import behavior_of, core_behavior, core_numerics
-from .tensors import tensor
+from .tensors import names_of, tensor
 
 Pack = Mapping[Any, Any] | Sequence[Any]
 """Buffers by graph tensor, uid or name; or a list of them, which `tensor_uids` labels."""
@@ -426,7 +426,7 @@ class Lifecycle:
         return cast(list[tensor], list(dict.fromkeys([*self._declared, *self._program.model.find_tensors()])))
 
     def _find_named(self, name: str) -> tensor | None:
-        found = [each for each in self._all_tensors() if each.name == name]
+        found = [each for each in self._all_tensors() if name in names_of(each)]
         if len(found) > 1:
             raise ValueError(f"{len(found)} tensors are called {name!r}: use the tensor itself or its uid")
         return found[0] if found else None

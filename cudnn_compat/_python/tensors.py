@@ -31,12 +31,18 @@ def face_type(dtype: DataType) -> enums.data_type:
     return enums.data_type[dtype.name]
 
 
+def names_of(of: "tensor") -> list[str]:
+    """The one result of a node also answers to `NODE::OUT_0`, as 1.35 calls most of them."""
+    return [of.name, of._other_name] if of._other_name else [of.name]
+
+
 class tensor(TensorAttributes):
     """A tensor of a graph. Setters chain, and may follow the op that uses the tensor."""
 
     alignment_value: int = 1
     _model: "weakref.ref[GraphModel] | None" = None
     """Of an op's result: the graph from which its dims follow."""
+    _other_name: str = ""
     _vectors: tuple[int, int] = 1, -1
 
     def __init__(
@@ -103,6 +109,13 @@ class tensor(TensorAttributes):
     def pass_by_value(self) -> Any:
         """A scalar's value, or None."""
         return None if self.value is None else self.value.item()
+
+    @property
+    def scalar_type(self) -> enums.scalar_type | None:
+        """None unless it is a scalar with a value."""
+        if self.value is None:
+            return None
+        return enums.scalar_type.RUNTIME_PARAM if self.is_runtime else enums.scalar_type.COMPILE_TIME_CONST
 
     def get_data_type(self) -> enums.data_type:
         return enums.data_type.BYTE_BOOLEAN if self.keeps_bytes else face_type(self.dtype)

@@ -36,7 +36,7 @@ def test_a_compiled_plan_needs_triton_only_on_another_target(on_rocm, tmp_path):
 def test_the_winner_of_tuning_comes_first_on_that_card_only(on_rocm, tmp_path):
     cache = {"HIPDNN_CACHE_DIR": str(tmp_path / "cache")}
     printed = on_rocm("gfx942", *PROGRAM, "tune", 2, HIPDNN_LOG_GRAPH_DIR="logged", **cache)
-    assert printed.splitlines()[-1] == "  kept: warps=2"
+    assert printed.splitlines()[-1] == "  kept: steps=0.warps=2"
     assert on_rocm("gfx942", *PROGRAM, "first_plan", **cache) == "TRITON_ENGINE_tuned 128\n"
     assert on_rocm("gfx942-partition", *PROGRAM, "first_plan", **cache) == "TRITON_ENGINE_cfg0 256\n"
     printed = on_rocm("gfx942", *PROGRAM, "tune", 0, **cache)

@@ -23,9 +23,9 @@ _NAMES = {name.lower(): name for name in "Stats Amax_S Amax_O dQ dK dV Amax_dQ A
 
 
 def wants_stats(generate_stats: bool | None, is_inference: bool | None = None) -> bool:
-    if (generate_stats is None) == (is_inference is None):
-        raise RuntimeError("exactly one of generate_stats and is_inference must be set")
-    return not is_inference if generate_stats is None else bool(generate_stats)
+    if generate_stats is not None and is_inference is not None:
+        raise RuntimeError("only one of generate_stats and is_inference may be set")
+    return bool(generate_stats) if is_inference is None else not is_inference
 
 
 def scaling(attn_scale: Scale, prefolded: bool = False, softmax_precision: TypeLike = None) -> Arguments:

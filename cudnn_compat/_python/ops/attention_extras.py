@@ -46,14 +46,16 @@ def hiding_own_block(block: int | None, band: Arguments) -> ScoreMod | None:
     return hide
 
 
-def widened(graph: Any, port: str, values: tensor, descale: tensor | None, block_descale: tensor | None) -> Arguments:
+def widened(
+    graph: Any, port: str, values: tensor, descale: tensor | float | None, block_descale: tensor | None
+) -> Arguments:
     """The core's arguments for K or V. It applies a scale for the tensor itself; finer ones are nodes before it."""
     if block_descale is not None:
         values = graph.block_scale_dequantize(values, block_descale, [_NVFP4_BLOCK], compute_data_type=_FLOAT)
         values.set_data_type(enums.data_type.BFLOAT16)  # which holds an FP4 value times an E4M3 scale exactly
     if isinstance(descale, tensor) and math.prod(descale.get_dim()) > 1:
         return {port: graph.mul(values, descale, _FLOAT).set_data_type(_FLOAT)}
-    return {port: values, f"descale_{port}": descale}
+    return {port: values, f"descale_{port}": tensor(float(descale)) if isinstance(descale, float | int) else descale}
 
 
 def _hidden_unless(graph: Any, score: tensor, shown: tensor) -> tensor:

@@ -49,6 +49,8 @@ class OpFamily:
         made = cast(dict[str, tensor], node.outputs)
         for port_name in made.keys() & dims:
             made[port_name].dims = dims[port_name]
+        if len(declared.outputs) == 1:
+            next(iter(made.values()))._other_name = f"{node.name}::OUT_0"
         self._added(made.values(), arrays)
         return made
 

@@ -4,15 +4,16 @@ With `adaptive=True`, scale and bias vary by sample: (B, 1, D) or (1, B, D) for 
 Without a scale, RMS norm and layer norm cover the axes on which the statistics are set to be 1, or all but the first.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum
-from typing import Any
+from functools import wraps
+from typing import Any, cast
 
 from hipdnn_core import OPS
 
 from ..enums import norm_forward_phase as Phase
 from ..tensors import NOT_SET, TypeLike, tensor
-from .base import OpFamily, OutDims, also_in_order, at, renamed
+from .base import Method, OpFamily, OutDims, also_in_order, at, renamed
 
 Results = list[Any]
 """Tensors in the order of the op's outputs."""
@@ -28,8 +29,21 @@ _NVIDIA_NAMES = {
 """Callers look results up by name; these are the ones that are not named after their port."""
 
 
-def _starts_with_input(first: Any, *_: Any) -> bool:
-    return not isinstance(first, Enum)
+def _phase_first_or_in_order(keywords: str) -> Callable[[Method], Method]:
+    """1.23 takes the phase first. 1.35 takes the tensors first, and a phase that is left out is TRAINING."""
+
+    def decorate(method: Method) -> Method:
+        in_either_order = also_in_order(keywords, when=lambda first, *_: not isinstance(first, Enum))(method)
+
+        @wraps(method)
+        def call(self: OpFamily, *arguments: Any, **named: Any) -> Any:
+            if not any(isinstance(each, Enum) for each in arguments):
+                named.setdefault("norm_forward_phase", Phase.TRAINING)
+            return in_either_order(self, *arguments, **named)
+
+        return cast(Method, call)
+
+    return decorate
 
 
 class NormOps(OpFamily):
@@ -66,7 +80,7 @@ class NormOps(OpFamily):
         wanted = _STATS if phase is Phase.TRAINING else ()
         return self._norm(op, name, compute_type, wanted, forward_phase=phase, **arguments)
 
-    @also_in_order("input scale bias epsilon norm_forward_phase adaptive", when=_starts_with_input)
+    @_phase_first_or_in_order("input scale bias epsilon norm_forward_phase adaptive")
     def rmsnorm(
         self,
         norm_forward_phase: Phase,
@@ -122,7 +136,7 @@ class NormOps(OpFamily):
             inv_rms=inv_variance,
         )
 
-    @also_in_order("input scale bias epsilon norm_forward_phase", when=_starts_with_input)
+    @_phase_first_or_in_order("input scale bias epsilon norm_forward_phase")
     def layernorm(
         self,
         norm_forward_phase: Phase,
@@ -178,7 +192,7 @@ class NormOps(OpFamily):
             **saved,
         )
 
-    @also_in_order("input scale bias epsilon norm_forward_phase", when=_starts_with_input)
+    @_phase_first_or_in_order("input scale bias epsilon norm_forward_phase")
     def adalayernorm(
         self,
         norm_forward_phase: Phase,
@@ -230,7 +244,7 @@ class NormOps(OpFamily):
             **saved,
         )
 
-    @also_in_order("input scale bias epsilon norm_forward_phase adaptive", when=_starts_with_input)
+    @_phase_first_or_in_order("input scale bias epsilon norm_forward_phase adaptive")
     def instancenorm(
         self,
         norm_forward_phase: Phase,

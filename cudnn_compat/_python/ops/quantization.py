@@ -12,7 +12,7 @@ class QuantizationOps(OpFamily):
         self,
         input: tensor,
         descale: tensor,
-        block_size: Sequence[int],
+        block_size: Sequence[int] | int,
         is_negative_scale: bool = False,
         compute_data_type: TypeLike = NOT_SET,
         name: str = "",
@@ -27,7 +27,7 @@ class QuantizationOps(OpFamily):
             out_dims=out_dims,
             x=input,
             scale=descale,
-            block_size=block_size,
+            block_size=[block_size] if isinstance(block_size, int) else block_size,
             is_negative_scale=is_negative_scale,
         )["y"]
 

@@ -1,5 +1,6 @@
 """The ways in which programs for cudnn-frontend 1.35 declare, plan and run a graph."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -183,3 +184,38 @@ def test_a_tensor_is_made_from_its_fields_and_checks_them():
         with pytest.raises(ValueError, match=rule):
             Tensor("t", **fields).validate()
     assert Node("n", NodeType.MATMUL_FP8).inputs == {}
+
+
+def test_a_norm_with_no_phase_trains_and_attention_with_no_flag_does_not():
+    graph = new_graph()
+    x, q, epsilon = graph.tensor([4, 6]), graph.tensor([1, 2, 8, 16]), cudnn.tensor(1e-5)
+    assert graph.rmsnorm(x, graph.tensor([1, 6]), epsilon=epsilon)[1].dim == [4, 1]
+    assert graph.layernorm(input=x, scale=graph.tensor([1, 6]), epsilon=epsilon)[1].dim == [4, 1]
+    assert graph.sdpa(q, q, q)[1] is None
+
+
+def test_scales_of_one_may_be_left_out_and_descales_may_be_numbers():
+    def attend(method, *operands, **options):
+        graph, result = new_graph(), blank(1, 2, 8, 16)
+        graph.execute({getattr(graph, method)(*operands, **options)[0].set_output(True).set_data_type(FLOAT): result})
+        return result
+
+    x = normal(1, 2, 8, 16).astype(ml_dtypes.float8_e4m3fn)
+    exact, descales = x.astype(np.float32), map(cudnn.tensor, (1.0, 0.5, 3.0))
+    want = attend("sdpa", exact, exact / 2, exact * 3)
+    np.testing.assert_allclose(attend("sdpa", exact, x, x, descale_k=0.5, descale_v=3), want, atol=1e-5)
+    np.testing.assert_allclose(attend("sdpa_fp8", x, x, x, *descales), want, atol=1e-5)
+
+
+def test_a_result_is_found_by_its_name_in_1_35():
+    graph, result = new_graph(), blank(4, 1)
+    scaled = graph.block_scale_dequantize(normal(4, 6), np.float32([[2, 3]]), 3)
+    graph.reduction(scaled, mode=cudnn.reduction_mode.ADD, out_dims=[4, 1], name="total").set_output(True)
+    graph.execute({"total::OUT_0": result})
+    np.testing.assert_allclose(result[:, 0], normal(4, 6) @ np.repeat([2, 3], 3), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", cudnn.scalar_type)
+def test_a_scalar_knows_its_kind(kind):
+    graph = new_graph()
+    assert (graph.tensor_scalar(2.0, kind).scalar_type, graph.tensor([1]).scalar_type) == (kind, None)

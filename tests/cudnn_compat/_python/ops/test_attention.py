@@ -78,7 +78,6 @@ def test_invalid_graphs_are_refused_with_the_reason(graph, changes, message):
     "changes",
     [
         {"is_inference": False},
-        {"generate_stats": None},
         {"use_causal_mask": True, "use_causal_mask_bottom_right": True},
         {"use_causal_mask": True, "diagonal_band_right_bound": 2},
         {"sliding_window_length": 2, "diagonal_band_left_bound": 3},
