@@ -1,5 +1,6 @@
 """AMD Instinct: gfx90a (MI200), gfx942 (MI300) and gfx950 (MI350)."""
 
+from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
 from .moe import MoeTable
@@ -23,3 +24,4 @@ _MMA_TILES = (
 )
 serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
 serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
+serve("cdna", ConvTable(origin=_FROM_HOPPER))

@@ -1,5 +1,6 @@
 """Any other GPU: small tiles that fit anywhere."""
 
+from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
 from .moe import MoeTable
@@ -17,3 +18,4 @@ _MMA_TILES = (
 )
 serve("generic", MmaTable(origin=_SMALLEST, tiles=_MMA_TILES))
 serve("generic", MoeTable(origin=_SMALLEST, largest_tile=128 * 128))
+serve("generic", ConvTable(origin=_SMALLEST))

@@ -1,5 +1,6 @@
 """NVIDIA Hopper: sm_90."""
 
+from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
 from .moe import MoeTable
@@ -32,3 +33,4 @@ _MMA_TILES = (
 )
 serve("hopper", MmaTable(origin=_H100, tiles=_MMA_TILES))
 serve("hopper", MoeTable(origin=_H100, largest_tile=128 * 256))
+serve("hopper", ConvTable(origin=_H100, has_own_tiles=True))

@@ -1,5 +1,6 @@
 """AMD Radeon: gfx11 (RDNA 3) and gfx12 (RDNA 4)."""
 
+from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
 from .moe import MoeTable
@@ -20,3 +21,4 @@ _MMA_TILES = (
 )
 serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES))
 serve("rdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
+serve("rdna", ConvTable(origin=_FROM_HOPPER))

@@ -6,13 +6,13 @@ from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
 from .....ops.causal_conv1d import CausalConv1dActivation, causal_conv1d, causal_conv1d_backward
 from .....ops.convolution import Geometry
+from ...configs.mma import Arithmetic
 from ...fusion.planner import Planner, lowers
 from ...ir.expressions import Expr, apply, constant, load
 from ...ir.primitives import Op
 from ...ir.views import temporary
-from ..gemm.products import Arithmetic
-from .depthwise import Depthwise, DepthwiseFilterGradient
-from .windows import Window
+from ...ir.windows import Window
+from .depthwise import Depthwise, DepthwiseWgrad
 
 
 class _Causal:
@@ -47,7 +47,7 @@ class _Causal:
             self.planner.define(result, constant(0))
             return
         dims = self.dims, self.dims, (self.dims[1], 1, width)
-        step = DepthwiseFilterGradient(self._window(width), x, dz, dims, self.arithmetic, self.planner.target)
+        step = DepthwiseWgrad(self._window(width), x, dz, dims, self.arithmetic, self.planner.target)
         self.planner.add(step, step.epilogue)
         home = self.planner.destination(result)
         place = home.reshaped(dims[2])

@@ -1,117 +1,95 @@
 """Convolutions whose groups are too small for the matrix units. See `kernels.depthwise`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .....graph.errors import unsupported
-from .....runtime.targets import Target
 from ...codegen.accessors import Space
-from ...configs.tiles import Tiles
-from ...ir.launch import Fused, Launch
-from ...ir.scalars import cdiv, power_of_two, size
-from .dense import Convolve, FilterGradient
-from .windows import Box, Window, is_planar
+from ...configs.conv_depthwise import (
+    MOST_STRIP_TAPS,
+    DepthwiseConfig,
+    DepthwiseWgradConfig,
+    depthwise_configs,
+    depthwise_wgrad_configs,
+    takes_strips,
+)
+from ...ir.launch import Launch
+from ...ir.scalars import cdiv, size
+from ...ir.windows import Box, Window
+from .addressing import is_nchw, window_arguments
+from .step import ConvStep
+from .wgrad import dy_reader, split_wgrad
 
-_MOST_SHARED_TAPS = 11
-_PROGRAMS_PER_UNIT = 8
-
-
-def _strip_of(tiles: Tiles) -> int:
-    """The number in the variant's word `strip4` or its like."""
-    return next((int(word[5:]) for word in tiles.variant.split("+") if word[:5] == "strip" and word[5:].isdecimal()), 1)
-
-
-def _takes_strips(window: Window) -> bool:
-    height = window.axes[1]
-    return height.phases == height.dilation == 1 and height.stride <= 2 and 1 < height.taps <= _MOST_SHARED_TAPS
-
-
-def _choices(window: Window, planar: bool, shares: Sequence[int], target: Target) -> list[Tiles]:
-    """A thread has one strip in as many channels as a share says, or in more if a strip is one pixel."""
-    height, channels = window.axes[1], window.groups * window.columns
-    lengths = range(1, 8 // height.stride + 1) if _takes_strips(window) else [1]
-    strip = min(lengths, key=lambda length: cdiv(height.targets, length) * (length + height.taps))
-    variant = "+".join(["swap"] * planar + [f"strip{strip}"] * (strip > 1))
-    choices = []
-    for each in shares if strip > 1 else (8, 16):
-        n = power_of_two(channels, high=each if planar else 64)
-        while n > 16 and -channels % n > channels // 8:
-            n //= 2
-        choices.append(Tiles(128 * min(each, 4 * n) // n, n, warps=128 // target.wave_size, variant=variant))
-    return choices
+_KERNELS = "conv.kernels.depthwise"
+_MOST_UNROLLED_TAPS = 9
 
 
-def _layout(window: Window, tiles: Tiles) -> tuple[dict[str, Any], int]:
-    """The arguments that both kernels take, and the count of strips in one phase."""
-    strip, height = _strip_of(tiles), window.axes[1]
-    if strip > 1 and not _takes_strips(window):
+def _strip_count(window: Window, config: DepthwiseConfig) -> int:
+    """In one phase."""
+    return window.box_count(Box(height=config.strip))
+
+
+def _shared_arguments(step: ConvStep, config: DepthwiseConfig) -> dict[str, Any]:
+    window = step.window
+    if config.strip > 1 and not takes_strips(window):
         raise unsupported(
-            f"strips need a stride of at most 2, no dilation and 2 to {_MOST_SHARED_TAPS} taps along the height"
+            f"strips need a stride of at most 2, no dilation and 2 to {MOST_STRIP_TAPS} taps along the height"
         )
-    box, shared = Box(height=strip), height.taps if strip > 1 else 1
-    arguments = {
-        **window.arguments(box),
-        "strips": size(window.box_count(box), window.is_wide),
-        "STRIP": strip,
-        "SHARED": shared,
-        "STRIDE": height.stride,
-        "BM": tiles.m,
-        "BN": tiles.n,
-        "SWAP": tiles.has("swap"),
+    return {
+        **window_arguments(window, Box(height=config.strip)),
+        "x": step.source_reader(),
+        "strips": size(_strip_count(window, config), window.is_wide),
+        "STRIP": config.strip,
+        "TAPS": config.taps_per_step(window),
+        "STRIDE": window.axes[1].stride,
+        "BM": config.m,
+        "BN": config.n,
+        "SWAP": config.swap,
+        "ACC": step.arithmetic.accumulator,
     }
-    return arguments, window.box_count(box)
 
 
-class Depthwise(Convolve):
-    tunable = "m n warps variant"
+class Depthwise(ConvStep[DepthwiseConfig]):
+    """fprop or dgrad."""
+
     uses_matrix_units = False
 
-    def choices(self) -> Sequence[Tiles]:
-        planar = is_planar(self.x, self.x_dims)
-        return _choices(self.window, planar, (2, 4) if planar else (4, 2), self.target)
+    def choices(self) -> Sequence[DepthwiseConfig]:
+        return depthwise_configs(self.window, is_nchw(self.x, self.x_dims), self.target)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        window, (arguments, strips) = self.window, _layout(self.window, tiles)
-        steps = window.longest_sum // arguments["SHARED"]
-        unrolls = window.longest_sum <= 9 and not window.is_phased
-        arguments |= {
-            "x": window.space(self.x_dims).reader(self.x),
-            "w": Space(self.other_dims, *self.tap_groups, [2], [0, 1], static=True, uniform=4).reader(self.other),
-            "y": self.space.writer(self.epilogue),
-            "TOTAL": self.arithmetic.total,
+    def launches(self, config: DepthwiseConfig) -> Iterable[Launch]:
+        window = self.window
+        steps = window.longest_sum // config.taps_per_step(window)
+        unrolls = window.longest_sum <= _MOST_UNROLLED_TAPS and not window.is_phased
+        filter_space = Space(self.other_dims, *self.filter_tap_groups, [2], [0, 1], static=True, uniform=4)
+        arguments = {
+            **_shared_arguments(self, config),
+            "w": filter_space.reader(self.other),
+            "y": self.image_space.writer(self.epilogue),
             "steps": steps if unrolls else size(steps),  # LLVM would unroll a known count until the registers spill
             "UNROLL": steps if unrolls else 1,
         }
-        programs = cdiv(strips, tiles.m) * window.phases * cdiv(window.groups * window.columns, tiles.n)
-        yield Launch("conv.kernels.depthwise.depthwise", programs, tiles, arguments)
+        tiles = cdiv(_strip_count(window, config), config.m) * cdiv(window.groups * window.c_out, config.n)
+        yield Launch(
+            f"{_KERNELS}.depthwise", tiles * window.phases, config, arguments, label=self.label(self.direction)
+        )
 
 
-class DepthwiseFilterGradient(FilterGradient):
-    tunable = "m n warps splits variant"
+class DepthwiseWgrad(ConvStep[DepthwiseWgradConfig]):
     uses_matrix_units = False
 
-    def choices(self) -> Sequence[Tiles]:
-        planar, choices = is_planar(self.other, self.other_dims), []
-        for tiles in _choices(self.window, planar, (4, 2) if planar else (8, 4), self.target):
-            wanted = _PROGRAMS_PER_UNIT * self.target.compute_units // self._count(tiles)
-            room = self.window.places // (4 * tiles.m * _strip_of(tiles))
-            choices.append(replace(tiles, splits=max(min(wanted, room), 1)))
-        return choices
+    def choices(self) -> Sequence[DepthwiseWgradConfig]:
+        return depthwise_wgrad_configs(self.window, is_nchw(self.other, self.other_dims), self.target)
 
-    def _count(self, tiles: Tiles) -> int:
-        window = self.window
-        shared = window.axes[1].taps if _strip_of(tiles) > 1 else 1
-        return cdiv(window.groups * window.columns, tiles.n) * window.longest_sum // shared
-
-    def _launch(self, tiles: Tiles, writer: Fused) -> Launch:
-        arguments, strips = _layout(self.window, tiles)
-        arguments |= {
-            **self._readers(native=False),
-            "dw": writer,
-            "chunk": size(cdiv(strips, tiles.m * tiles.splits) * tiles.m, self.window.is_wide),
-            "TOTAL": self.arithmetic.total,
+    def launches(self, config: DepthwiseWgradConfig) -> Iterable[Launch]:
+        window, split_k = self.window, split_wgrad(self, config.splits)
+        strips_per_split = cdiv(_strip_count(window, config), config.m * config.splits) * config.m
+        arguments = {
+            **_shared_arguments(self, config),
+            "dy": dy_reader(self),
+            "dw": split_k.writer,
+            "strips_per_split": size(strips_per_split, window.is_wide),
         }
-        return Launch(
-            "conv.kernels.depthwise.depthwise_filter_gradient", self._count(tiles) * tiles.splits, tiles, arguments
-        )
+        programs = config.tile_count(window) * config.splits
+        yield Launch(f"{_KERNELS}.depthwise_wgrad", programs, config, arguments, label=self.label())
+        yield from split_k.reduction()

@@ -1,4 +1,4 @@
-"""Pooling and interpolation, over tiles of pixels by channels. With PLANAR, the pixels lie along a tile's last axis.
+"""Pooling and interpolation, over tiles of pixels by channels. With NCHW, the pixels lie along a tile's last axis.
 
 There are always three spatial axes: depth, height and width.
 """
@@ -25,10 +25,10 @@ class Axis(NamedTuple):
 
 
 @triton.jit
-def _tile(pixels, channels, BM: tl.constexpr, BN: tl.constexpr, PLANAR: tl.constexpr):
-    tile, across = tl.program_id(0).to(pixels.dtype), tl.cdiv(channels, BN)
-    m = tile // across * BM + along(tl.arange(0, BM), PLANAR)
-    n = tile % across * BN + along(tl.arange(0, BN), not PLANAR)
+def _tile(pixels, channels, BM: tl.constexpr, BN: tl.constexpr, NCHW: tl.constexpr):
+    tile, tiles_n = tl.program_id(0).to(pixels.dtype), tl.cdiv(channels, BN)
+    m = tile // tiles_n * BM + along(tl.arange(0, BM), NCHW)
+    n = tile % tiles_n * BN + along(tl.arange(0, BN), not NCHW)
     return m, n, m < pixels, n < channels
 
 
@@ -44,26 +44,26 @@ def _first(output, axis):
 
 
 @triton.jit
-def _share(output, low, high, axis, MODE: tl.constexpr, TYPE: tl.constexpr):
+def _share(output, low, high, axis, MODE: tl.constexpr, ACC: tl.constexpr):
     """How much the taps from `low` to `high` count in an output, before `_divisor` divides it."""
     if MODE == "BILINEAR":
         beyond = output * axis.step + axis.shift - _first(output, axis) * axis.denominator
-        fraction = beyond.to(TYPE) / tl.cast(axis.denominator, TYPE)
+        fraction = beyond.to(ACC) / tl.cast(axis.denominator, ACC)
         share = tl.where(low == 0, 1 - fraction, 0) + tl.where(high == 1, fraction, 0)
     else:
-        share = tl.cast(high - low + 1, TYPE)
+        share = tl.cast(high - low + 1, ACC)
     return share
 
 
 @triton.jit
-def _divisor(output, axes, MODE: tl.constexpr, TYPE: tl.constexpr):
-    divisor = tl.full((), 1, TYPE)
+def _divisor(output, axes, MODE: tl.constexpr, ACC: tl.constexpr):
+    divisor = tl.full((), 1, ACC)
     for at in tl.static_range(3):
         first, window = _first(output[at], axes[at]), axes[at].window
         if MODE == "AVGPOOL_EXCLUDE_PADDING":
-            divisor *= tl.maximum(tl.minimum(first + window, axes[at].in_size) - tl.maximum(first, 0), 1).to(TYPE)
+            divisor *= tl.maximum(tl.minimum(first + window, axes[at].in_size) - tl.maximum(first, 0), 1).to(ACC)
         elif MODE == "AVGPOOL_INCLUDE_PADDING":
-            divisor *= tl.cast(window, TYPE)
+            divisor *= tl.cast(window, ACC)
     return divisor
 
 
@@ -91,44 +91,44 @@ def resample(
     MODE: tl.constexpr,
     PADDING: tl.constexpr,
     INDEX: tl.constexpr,
-    TYPE: tl.constexpr,
+    ACC: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
-    PLANAR: tl.constexpr,
+    NCHW: tl.constexpr,
 ):
     """INDEX is None, or says whether a maximum's place is counted in the "window" or in the "image"."""
-    m, n, m_ok, n_ok = _tile(pixels, channels, BM, BN, PLANAR)
+    m, n, m_ok, n_ok = _tile(pixels, channels, BM, BN, NCHW)
     image, output = places_of(m, axes)
-    total = tl.full((BN, BM) if PLANAR else (BM, BN), float("-inf") if MODE == "MAXPOOL" else 0, TYPE)
+    acc = tl.full((BN, BM) if NCHW else (BM, BN), float("-inf") if MODE == "MAXPOOL" else 0, ACC)
     NOWHERE: tl.constexpr = -2  # -1 is the place of padding
-    chosen = tl.full(total.shape, NOWHERE, pixels.dtype)
+    chosen = tl.full(acc.shape, NOWHERE, pixels.dtype)
     for flat in tl.range(0, TAPS, loop_unroll_factor=TAPS if TAPS <= 9 else 4):
-        tap, place, inside, weight = _split_tap(flat, axes), (), m_ok, tl.full((), 1, TYPE)
+        tap, place, inside, weight = _split_tap(flat, axes), (), m_ok, tl.full((), 1, ACC)
         for at in tl.static_range(3):
             source = _first(output[at], axes[at]) + tap[at]
             if PADDING == "EDGE_VAL_PAD":
                 source = tl.minimum(tl.maximum(source, 0), axes[at].in_size - 1)
             inside &= (source >= 0) & (source < axes[at].in_size)
             if MODE == "BILINEAR":
-                weight *= _share(output[at], tap[at], tap[at], axes[at], MODE, TYPE)
+                weight *= _share(output[at], tap[at], tap[at], axes[at], MODE, ACC)
                 inside &= weight > 0  # or an infinity that does not count would give NaN
             place += (source,)
-        value = X(x, image, place[0], place[1], place[2], n, inside, True, True, True, n_ok).to(TYPE)
+        value = X(x, image, place[0], place[1], place[2], n, inside, True, True, True, n_ok).to(ACC)
         if MODE == "MAXPOOL":
-            better = (value > total) | ((value != value) & (total == total))
+            better = (value > acc) | ((value != value) & (acc == acc))
             if INDEX is not None:
                 better |= chosen == NOWHERE
             if PADDING != "ZERO_PAD":
                 better &= inside
-            total = tl.where(better, value, total)
+            acc = tl.where(better, value, acc)
             where = flat if INDEX == "window" else tl.where(inside, _flat_input(place, axes), -1)
             chosen = tl.where(better, where, chosen).to(chosen.dtype)
         else:
-            total += value * weight
+            acc += value * weight
     if INDEX is None:
-        Y(y, total / _divisor(output, axes, MODE, TYPE), m, n, m_ok, n_ok)
+        Y(y, acc / _divisor(output, axes, MODE, ACC), m, n, m_ok, n_ok)
     else:
-        Y(y, total, tl.maximum(chosen, 0 if INDEX == "window" else -1), m, n, m_ok, n_ok)
+        Y(y, acc, tl.maximum(chosen, 0 if INDEX == "window" else -1), m, n, m_ok, n_ok)
 
 
 @triton.jit
@@ -160,7 +160,7 @@ def _taps_on(place, output, axis, EDGE: tl.constexpr):
 
 
 @triton.jit
-def resample_gradient(
+def resample_backward(
     dy,
     DY: tl.constexpr,
     chosen,
@@ -173,21 +173,21 @@ def resample_gradient(
     MODE: tl.constexpr,
     PADDING: tl.constexpr,
     INDEX: tl.constexpr,
-    TYPE: tl.constexpr,
+    ACC: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
-    PLANAR: tl.constexpr,
+    NCHW: tl.constexpr,
 ):
     """Each input gathers from the outputs that read it, so nothing is added atomically."""
     EDGE: tl.constexpr = PADDING == "EDGE_VAL_PAD"
-    m, n, m_ok, n_ok = _tile(pixels, channels, BM, BN, PLANAR)
+    m, n, m_ok, n_ok = _tile(pixels, channels, BM, BN, NCHW)
     image, place = places_of(m, axes)
     readers = (
         _readers(place[0], m_ok, axes[0], EDGE),
         _readers(place[1], m_ok, axes[1], EDGE),
         _readers(place[2], m_ok, axes[2], EDGE),
     )
-    total = tl.zeros((BN, BM) if PLANAR else (BM, BN), TYPE)
+    acc = tl.zeros((BN, BM) if NCHW else (BM, BN), ACC)
     height, width = readers[1][2], readers[2][2]
     for flat in range(readers[0][2] * height * width):
         output = (
@@ -195,17 +195,17 @@ def resample_gradient(
             readers[1][0] + flat // width % height,
             readers[2][0] + flat % width,
         )
-        ok, weight, taps = m_ok, 1 / _divisor(output, axes, MODE, TYPE), ()
+        ok, weight, taps = m_ok, 1 / _divisor(output, axes, MODE, ACC), ()
         for at in tl.static_range(3):
             taps += (_taps_on(place[at], output[at], axes[at], EDGE),)
             ok &= output[at] <= readers[at][1]
             if MODE != "MAXPOOL":
-                weight *= _share(output[at], taps[at][0], taps[at][1], axes[at], MODE, TYPE)
+                weight *= _share(output[at], taps[at][0], taps[at][1], axes[at], MODE, ACC)
         if MODE == "BILINEAR":
             ok &= weight > 0
-        value = DY(dy, image, output[0], output[1], output[2], n, ok, True, True, True, n_ok).to(TYPE)
+        value = DY(dy, image, output[0], output[1], output[2], n, ok, True, True, True, n_ok).to(ACC)
         if INDEX is None:
-            total += value * weight
+            acc += value * weight
         else:
             index = CHOSEN(chosen, image, output[0], output[1], output[2], n, ok, True, True, True, n_ok)
             if INDEX == "image":
@@ -216,5 +216,5 @@ def resample_gradient(
                     is_chosen &= (taps[at][0] <= tap[at]) & (tap[at] <= taps[at][1])
             else:
                 is_chosen = index == (taps[0][0] * axes[1].window + taps[1][0]) * axes[2].window + taps[2][0]
-            total += tl.where(is_chosen, value, 0)
-    DX(dx, total, m, n, m_ok, n_ok)
+            acc += tl.where(is_chosen, value, 0)
+    DX(dx, acc, m, n, m_ok, n_ok)

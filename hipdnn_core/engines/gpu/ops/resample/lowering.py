@@ -18,7 +18,7 @@ from ...ir.expressions import Epilogue, constant
 from ...ir.launch import Launch, Record
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import INT32_LIMIT
-from ..conv.windows import ONE, divisor, is_planar, pixel_axes, pixel_count, spatial_groups
+from ..conv.addressing import ONE, divisor, is_nchw, pixel_axes, pixel_count, spatial_groups
 
 _NO_AXIS = Record("resample.kernels.Axis", {"places": ONE})
 
@@ -30,7 +30,7 @@ class Resample(Step[TileConfig]):
         value = planner.read(source).narrowest
         is_single = holds(DataType.FLOAT, value.dtype) and result.dtype != DataType.DOUBLE
         self.dtype = DataType.FLOAT if is_single else DataType.DOUBLE
-        self._planar = is_planar(value, source.dims)
+        self._is_nchw = is_nchw(value, source.dims)
         self._source_space = Space(source.dims, [0], *spatial_groups(len(source.dims)), [1], uniform=4)
         self._space = Space(result.dims, pixel_axes(len(result.dims)), [1])
         self._taps = math.prod(axis.window for axis in self.axes)
@@ -42,7 +42,7 @@ class Resample(Step[TileConfig]):
         self.is_wide = largest >= INT32_LIMIT // 2
 
     def choices(self) -> Sequence[TileConfig]:
-        return resample_configs(self.epilogue.dims[1], self._planar)
+        return resample_configs(self.epilogue.dims[1], self._is_nchw)
 
     def launches(self, config: TileConfig) -> Iterable[Launch]:
         node, (images, channels, *sizes) = self.node, self.epilogue.dims
@@ -55,21 +55,18 @@ class Resample(Step[TileConfig]):
             "MODE": node.attr("resample_mode").name,
             "PADDING": padding_of(node).name,
             "INDEX": index and ("window" if indexes_window(index) else "image"),
-            "TYPE": self.dtype,
+            "ACC": self.dtype,
             "BM": config.m,
             "BN": config.n,
-            "PLANAR": self._planar,
+            "NCHW": self._is_nchw,
         }
         programs = cdiv(self._space.sizes[0], config.m) * cdiv(channels, config.n)
         if node.op is resample:
-            yield Launch(
-                "resample.kernels.resample", programs, config, arguments | readers | {"y": writer, "TAPS": self._taps}
-            )
+            arguments |= {"x": readers["x"], "y": writer, "TAPS": self._taps}
         else:
-            arguments |= {"chosen": readers.get("index")}
-            yield Launch(
-                "resample.kernels.resample_gradient", programs, config, arguments | {"dy": readers["dy"], "dx": writer}
-            )
+            arguments |= {"dy": readers["dy"], "chosen": readers.get("index"), "dx": writer}
+        label = f"{arguments['MODE'].lower()}_{'x'.join(str(axis.window) for axis in self.axes)}"
+        yield Launch(f"resample.kernels.{node.op.name}", programs, config, arguments, label=label)
 
     def _argument(self, axis: Axis, written: int) -> Record:
         """A pooling's steps are compiled in. An interpolation's follow the sizes, so they are not."""

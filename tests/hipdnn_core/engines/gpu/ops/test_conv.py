@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_device, find_target
+from hipdnn_core import ConvolutionMode, DataType, Device, DeviceKind, GraphError, find_device, find_target
 from hipdnn_core.engines.gpu import engine
 from hipdnn_core.engines.gpu.backend import build as building
+from hipdnn_core.engines.gpu.ir import windows
+from hipdnn_core.engines.gpu.ops.conv import addressing
 from hipdnn_core.engines.gpu.ops.conv import lowering as convolution
-from hipdnn_core.engines.gpu.ops.conv import windows
 from hipdnn_core.engines.gpu.ops.resample import lowering as resample
 from hipdnn_core.testing import build_for, run_plan
 from hipdnn_core.testing.cases import CASES
@@ -19,6 +20,7 @@ from hipdnn_core.testing.cases.convolution import DIRECTIONS, Problem
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
 HOPPER = find_device("interpreter:sm_90")
+FLIPPED = ConvolutionMode.CONVOLUTION
 
 
 def case_of(op, problem, dtype=DataType.HALF, layout="permuted"):
@@ -35,7 +37,7 @@ def same(batch, side, channels, filters, taps=3, groups=1, stride=1):
 @pytest.fixture
 def hopper(device):
     if device.kind is DeviceKind.GPU and not device.target.has_tma:
-        pytest.skip("this GPU has no copy engine")
+        pytest.skip("this GPU has no TMA")
     return device if device.kind is DeviceKind.GPU else Device(device.kind, find_target("sm_90"))
 
 
@@ -47,7 +49,7 @@ def copies_always_pay(monkeypatch):
 
 SHAPES = {
     "same": Problem((5, 40, 4, 6), (24, 40, 3, 3), (5, 24, 4, 6), (1,)),
-    "flipped_groups": Problem((3, 128, 3, 4), (128, 64, 2, 3), (3, 128, 3, 3), (1, 0), (0, 1), mode="CONVOLUTION"),
+    "flipped_groups": Problem((3, 128, 3, 4), (128, 64, 2, 3), (3, 128, 3, 3), (1, 0), (0, 1), mode=FLIPPED),
     "strided": Problem((3, 16, 7, 6), (16, 16, 3, 1), (3, 16, 2, 3), (1, 0), stride=(3, 2), dilation=(2,)),
     "3d": Problem((2, 16, 2, 3, 4), (16, 16, 2, 1, 2), (2, 16, 1, 3, 3)),
     "one_by_one": Problem((3, 72, 5, 5), (80, 72, 1, 1), (3, 80, 5, 5)),
@@ -73,8 +75,8 @@ VARIANTS = [
 def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
     launched = kernels(checked_plan(case_of(op, SHAPES[shape]), hopper, knobs))
-    assert launched[0].startswith("copied") == ("copy" in variant)
-    assert launched[1:] == ["sum_parts"] * (splits > 1)
+    assert launched[0].endswith("tma") == ("copy" in variant)
+    assert launched[1:] == ["reduce_split_k"] * (splits > 1)
 
 
 @pytest.mark.slow
@@ -92,13 +94,13 @@ def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
         ("conv_wgrad", same(17, 8, 64, 64, groups=8), DataType.BFLOAT16),
     ],
 )
-def test_a_problem_that_fills_the_card_gets_the_copy_engine(op, problem, dtype, hopper):
+def test_a_problem_that_fills_the_card_gets_tma(op, problem, dtype, hopper):
     one_unit = replace(hopper, target=replace(hopper.target, compute_units=1))
-    assert any(name.startswith("copied") for name in kernels(checked_plan(case_of(op, problem, dtype), one_unit)))
+    assert any(name.endswith("tma") for name in kernels(checked_plan(case_of(op, problem, dtype), one_unit)))
 
 
 @pytest.mark.parametrize("op", DIRECTIONS)
-def test_the_copying_variant_is_refused_for_planar_images(op):
+def test_the_tma_variant_is_refused_for_planar_images(op):
     with pytest.raises(GraphError, match="channels last"):
         build_for(case_of(op, SHAPES["same"], layout="packed").lowered(), HOPPER, {"variant": "copy"})
 
@@ -115,7 +117,7 @@ def test_a_random_geometry_matches_the_reference(seed, device, request):
     size = [max(-left, 1) + draw.randrange(5) for left in room]
     out = [(count + left) // step + 1 for count, left, step in zip(size, room, stride)]
     dims = (batch, groups * channels, *size), (groups * filters, channels, *taps), (batch, groups * filters, *out)
-    problem = Problem(*dims, pre, post, stride, dilation, draw.choice(["CONVOLUTION", "CROSS_CORRELATION"]))
+    problem = Problem(*dims, pre, post, stride, dilation, draw.choice([FLIPPED, ConvolutionMode.CROSS_CORRELATION]))
     if seed % 2:
         request.getfixturevalue("copies_always_pay")
     layout = draw.choice(["packed", "permuted", "padded"])
@@ -221,7 +223,7 @@ def test_a_huge_stride_launches_only_the_phases_that_have_targets(device):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 56, 641, 2**20 + 1, 2**31 - 1])
 def test_a_divisor_is_exact_for_every_32_bit_index(count):
-    _, factor, shift = (number.value for number in windows.divisor(count, False))
+    _, factor, shift = (number.value for number in addressing.divisor(count, False))
     last = (2**31 - 1) // count * count
     assert factor < 2**32
     assert all(index * factor >> shift == index // count for index in (0, count - 1, count, last - 1, last, 2**31 - 1))

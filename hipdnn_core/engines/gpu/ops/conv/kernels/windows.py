@@ -11,7 +11,7 @@ import triton.language as tl
 
 
 class Axis(NamedTuple):
-    """See `gpu.windows.Axis`. All but the first three are compiled in."""
+    """See `ir.windows.Axis`. All but the first three are compiled in."""
 
     places: Any
     """A divisor."""
@@ -154,7 +154,7 @@ def _within(source, axis):
 
 @triton.jit
 def read_source(x, X: tl.constexpr, image, origin, reach, channel, pixel_ok, channel_ok, axes):
-    """Through a reader of `gpu.windows.Window.space`. Padding is zero, whatever a prologue would make of it."""
+    """Through a reader of `addressing.source_space`. Padding is zero, whatever a prologue would make of it."""
     ok = pixel_ok & channel_ok
     for at in tl.static_range(3):
         ok &= _within(origin[at] + reach[at], axes[at])

@@ -1,0 +1,92 @@
+"""wgrad on the matrix units. See `kernels.wgrad`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .....graph.errors import unsupported
+from .....graph.tensor import DEFAULT_ALIGNMENT
+from ...codegen.accessors import Space
+from ...configs.conv import WgradConfig, box_of, wgrad_configs
+from ...ir.launch import Fused, Launch
+from ...ir.scalars import cdiv, extent, size
+from ...ir.views import View
+from ..gemm.split_k import SplitK
+from .addressing import box_descriptor, pixel_axes, place_count, window_arguments
+from .step import NEEDS_TMA, ConvStep
+
+
+def split_wgrad(step: ConvStep, splits: int) -> SplitK:
+    """dW is written as (split, filter, tap and channel)."""
+    dims = step.epilogue.dims
+    space = Space(dims, [], [0], [*range(2, len(dims)), 1], static=True, uniform=1)
+    return SplitK((1, *space.sizes[1:]), splits, step.arithmetic.accumulator, space.writer(step.epilogue))
+
+
+def dy_reader(step: ConvStep, native: bool = False) -> Fused:
+    """Of (pixel, channel)."""
+    return Space(step.other_dims, pixel_axes(len(step.other_dims)), [1]).reader(step.other, native)
+
+
+class Wgrad(ConvStep[WgradConfig]):
+    """A group of the window may be several of the filter."""
+
+    def choices(self) -> Sequence[WgradConfig]:
+        return wgrad_configs(self.problem(fits_tma=bool(self._tma_operands())), self.target)
+
+    def launches(self, config: WgradConfig) -> Iterable[Launch]:
+        split_k = split_wgrad(self, config.splits)
+        kernel, tiles, own = self._with_tma(config) if config.tma else self._with_pointers(config)
+        arguments = {
+            **own,
+            **self.mma_arguments,
+            "dw": split_k.writer,
+            "MERGED": self.window.c_in // self.epilogue.dims[1],
+            "BM": config.m,
+            "BN": config.n,
+            "SWAP": config.swap,
+        }
+        yield Launch(f"conv.kernels.wgrad.{kernel}", tiles * config.splits, config, arguments, label=self.label())
+        yield from split_k.reduction()
+
+    def _with_pointers(self, config: WgradConfig) -> tuple[str, int, dict[str, Any]]:
+        """The kernel, the count of its tiles, and its own arguments."""
+        window, native = self.window, self.arithmetic.is_fp8
+        k_per_split = cdiv(cdiv(window.places, config.k), config.splits) * config.k
+        arguments = {
+            **window_arguments(window),
+            "x": self.source_reader(native),
+            "dy": dy_reader(self, native),
+            "places": place_count(window),
+            "k_per_split": extent(k_per_split, wide=window.is_wide),
+            "BK": config.k,
+            "XCDS": self.target.xcds,
+        }
+        tiles = window.groups * cdiv(window.c_out, config.m) * cdiv(window.taps * window.c_in, config.n)
+        return "wgrad", tiles, arguments
+
+    def _tma_operands(self) -> tuple[View, View] | None:
+        window = self.window
+        x, dy = self.tma_image(self.x, self.x_dims), self.tma_image(self.other, self.other_dims)
+        group_bytes = math.gcd(window.c_in, window.c_out) * self.arithmetic.bytes
+        groups_align = window.groups == 1 or group_bytes % DEFAULT_ALIGNMENT == 0
+        return (x, dy) if x and dy and groups_align else None
+
+    def _with_tma(self, config: WgradConfig) -> tuple[str, int, dict[str, Any]]:
+        if not (operands := self._tma_operands()):
+            raise unsupported(NEEDS_TMA)
+        window, (x, dy) = self.window, operands
+        box = box_of(window, config.k)
+        boxes = window.box_count(box)
+        taps = window.axes[-1].taps if config.tap_row else 1
+        arguments = {
+            **window_arguments(window, box),
+            "x": box_descriptor(x, box, config.n),
+            "dy": box_descriptor(dy, box, config.m),
+            "boxes": size(boxes),
+            "boxes_per_split": size(cdiv(boxes, config.splits)),
+            "BOX": tuple(box),
+            "TAPS": taps,
+        }
+        tiles = window.groups * cdiv(window.c_out, config.m) * cdiv(window.c_in, config.n) * window.taps // taps
+        return "wgrad_tma", tiles, arguments
