@@ -1,5 +1,6 @@
 """AMD Instinct: gfx90a (MI200), gfx942 (MI300) and gfx950 (MI350)."""
 
+from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
@@ -25,3 +26,13 @@ _MMA_TILES = (
 serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
 serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
 serve("cdna", ConvTable(origin=_FROM_HOPPER))
+serve(
+    "cdna",
+    AttentionTable(
+        origin=_FROM_HOPPER,
+        forward={128: [ForwardConfig(128, 64, warps=8), ForwardConfig(64, 64)], 256: [ForwardConfig(64, 32)]},
+        dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
+        dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
+        mfma_size=16,
+    ),
+)

@@ -1,5 +1,6 @@
 """Any other GPU: small tiles that fit anywhere."""
 
+from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
@@ -19,3 +20,12 @@ _MMA_TILES = (
 serve("generic", MmaTable(origin=_SMALLEST, tiles=_MMA_TILES))
 serve("generic", MoeTable(origin=_SMALLEST, largest_tile=128 * 128))
 serve("generic", ConvTable(origin=_SMALLEST))
+serve(
+    "generic",
+    AttentionTable(
+        origin=_SMALLEST,
+        forward={128: [ForwardConfig(64, 32, stages=2)]},
+        dq={128: [DqConfig(64, 32)]},
+        dk_dv={128: [DkDvConfig(32, 64)]},
+    ),
+)

@@ -1,5 +1,6 @@
 """NVIDIA Hopper: sm_90."""
 
+from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
@@ -34,3 +35,43 @@ _MMA_TILES = (
 serve("hopper", MmaTable(origin=_H100, tiles=_MMA_TILES))
 serve("hopper", MoeTable(origin=_H100, largest_tile=128 * 256))
 serve("hopper", ConvTable(origin=_H100, has_own_tiles=True))
+serve(
+    "hopper",
+    AttentionTable(
+        origin=_H100,
+        forward={
+            64: [
+                ForwardConfig(64, 64, stages=3),
+                ForwardConfig(64, 128, stages=2, tma=True),
+                ForwardConfig(128, 64, warps=8, stages=3),
+            ],
+            96: [ForwardConfig(128, 64, stages=3, tma=True), ForwardConfig(64, 64, stages=2, tma=True)],
+            128: [
+                ForwardConfig(128, 64, stages=2, tma=True),
+                ForwardConfig(64, 64, stages=3, tma=True),
+                ForwardConfig(128, 128, warps=8, stages=3, tma=True),
+            ],
+            256: [ForwardConfig(64, 64, stages=3, tma=True), ForwardConfig(128, 64, warps=8, stages=2, tma=True)],
+        },
+        dq={
+            96: [DqConfig(64, 64, stages=3, tma=True), DqConfig(128, 64, warps=8, stages=3, tma=True)],
+            128: [DqConfig(128, 64, warps=8, stages=3, tma=True), DqConfig(64, 64, stages=2, tma=True)],
+            256: [DqConfig(64, 32, stages=3, tma=True)],
+        },
+        dk_dv={
+            64: [
+                DkDvConfig(64, 64, stages=3, tma=True, max_registers=168),
+                DkDvConfig(128, 64, stages=2, tma=True, early_dp=True),
+            ],
+            96: [DkDvConfig(64, 64, stages=stages, tma=True, early_dp=True) for stages in (3, 2)],
+            128: [
+                DkDvConfig(64, 64, stages=2, tma=True, early_dp=True),
+                DkDvConfig(64, 128, warps=8, stages=3, tma=True, early_dp=True),
+            ],
+            256: [DkDvConfig(32, 64, stages=3, tma=True)],
+        },
+        decode_stages=(4, 3),
+        fallback_stages=2,
+        has_tile_for_few_keys=True,
+    ),
+)

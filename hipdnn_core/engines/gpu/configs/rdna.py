@@ -1,5 +1,6 @@
 """AMD Radeon: gfx11 (RDNA 3) and gfx12 (RDNA 4)."""
 
+from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .mma import MmaTable, Tile
@@ -22,3 +23,28 @@ _MMA_TILES = (
 serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES))
 serve("rdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
 serve("rdna", ConvTable(origin=_FROM_HOPPER))
+serve(
+    "rdna",
+    AttentionTable(
+        origin=_FROM_HOPPER,
+        forward={
+            64: [ForwardConfig(128, 64, warps=8), ForwardConfig(64, 32)],
+            128: [ForwardConfig(128, 32, warps=8), ForwardConfig(32, 32)],
+        },
+        dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(64, 16)]},
+        dk_dv={64: [DkDvConfig(16, 64)], 128: [DkDvConfig(16, 32)]},
+    ),
+)
+# RDNA 3 holds each operand of its matrix units twice.
+serve(
+    "gfx11",
+    AttentionTable(
+        origin=_FROM_HOPPER,
+        forward={
+            64: [ForwardConfig(128, 64, warps=8), ForwardConfig(64, 32)],
+            128: [ForwardConfig(128, 16, warps=8), ForwardConfig(32, 32)],
+        },
+        dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(16, 16, warps=8)]},
+        dk_dv={64: [DkDvConfig(32, 32, warps=8)], 128: [DkDvConfig(16, 16)]},
+    ),
+)

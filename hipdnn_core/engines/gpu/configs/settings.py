@@ -56,7 +56,7 @@ def check_variant(variant: str) -> None:
     """Each word must be one of some kernel's. It has no effect on the kernels that lack it."""
     flags = [each for kind in _kinds(Config) for each in _flags(kind)]
     for word in variant.split("+"):
-        if word in ["copy", "flat", "pairs", "pack", "early", "swap", "store", "row"] or word.startswith("strip"):
+        if word in ["copy", "flat", "pairs", "swap", "store", "row"] or word.startswith("strip"):
             continue
         if word != _NO_FLAGS and all(_value_in(word, each) is None for each in flags):
             known = sorted({_NO_FLAGS, *(each.name + "N" * (each.type is int) for each in flags)})

@@ -3,33 +3,37 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from .....graph.node import Node
 from .....ops.attention import sdpa_backward
 from ...codegen.accessors import Space
-from ...configs.tiles import Tiles
+from ...configs.attention import (
+    DbiasConfig,
+    DkDvConfig,
+    DqConfig,
+    dbias_config,
+    dbias_splits,
+    dk_dv_configs,
+    dq_configs,
+    fits_dk_and_dv,
+    heads_in_flight,
+    safe_step,
+)
 from ...fusion.planner import Planner, lowers
-from ...fusion.steps import Step
+from ...fusion.steps import C, Step
 from ...ir.expressions import Epilogue, load
-from ...ir.launch import Launch, Record
+from ...ir.launch import Config, Launch, Record
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import temporary
-from ..gemm.products import Product, partial_sums, plain_writer, sum_parts
+from ..gemm.split_k import SplitK
 from ..sequences import is_ragged
-from .operands import ABSENT, FLOAT, Operands, Output, add_step, function_of, times
+from .operands import ABSENT, FLOAT, ONE_COLUMN, Operands, Output, add_step, computed_widths, function_of, times
 from .scores import Scores, dump_dropout, operand_type
-from .tiles import (
-    bias_gradient_tiles,
-    copying,
-    keys_gradient_tiles,
-    queries_gradient_tiles,
-    safe_step,
-    together,
-)
 
-_WIDEST_PAIR = 320
-"""The most columns of dK and dV together that stay in one program's registers."""
+_SAVED_UNIT = 16
+"""Each sequence's saved rows are a multiple of it."""
+_MERGED_KEYS = 8
+_SINK_ROWS = 1024
 
 
 class Backward:
@@ -42,10 +46,12 @@ class Backward:
         self.scores = scores = Scores(operands, self.dtype)
         self.rows = {port: operands.rows(port, self.dtype) for port in ports}
         self.rows |= {port: operands.rows(port, FLOAT) for port in ("o", "stats", "do_f16") if port in node}
-        longest, total = cdiv(sizes.queries, 16) * 16, node.attr("max_total_seq_len_q")
-        is_packed, pitch = is_ragged(node["q"]) and (total or 0) > 0, sizes.batch * longest
+        longest = cdiv(sizes.queries, _SAVED_UNIT) * _SAVED_UNIT
+        total = node.attr("max_total_seq_len_q") or 0
+        is_packed = is_ragged(node["q"]) and total > 0
+        pitch = sizes.batch * longest
         if is_packed:
-            pitch = min(max((total // 16 + sizes.batch) * 16, longest), pitch)
+            pitch = min(max((total // _SAVED_UNIT + sizes.batch) * _SAVED_UNIT, longest), pitch)
         self.saved = temporary((sizes.heads, 2, pitch), FLOAT)
         self.amax = operands.amax("amax_dp")
 
@@ -72,185 +78,181 @@ class Backward:
             gains = list(filter(None, (scale, factor(*(f"descale_{other}" for other in others.split())))))
             self.outputs[port] = Output(operands, port, times(*gains) if gains else None, factor(f"scale_{port}"))
 
-    def reader(self, port: str, copied_rows: int = 0) -> Record:
-        """Q, K and their like have one cut of the head size, and V, O and dO another."""
-        parts = self.rows["q" if port[0] in "qk" else "v"].parts
-        return self.rows[port].reader(copied_rows, parts) if port in self.rows else ABSENT
+    def reader(self, port: str, tma_rows: int = 0) -> Record:
+        """Q, K and their like have one cut of head_dim, and V, O and dO another."""
+        chunks = self.rows["q" if port[0] in "qk" else "v"].chunks
+        return self.rows[port].reader(tma_rows, chunks) if port in self.rows else ABSENT
 
     def writer(self, port: str) -> Record:
-        return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].parts)
+        return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].chunks)
 
-    def copying(self, tiles: Tiles, *streamed: str) -> tuple[bool, bool]:
-        return copying(self.scores, tiles, [self.rows[port] for port in streamed if port in self.rows])
+    def tma_use(self, is_wanted: bool, *streamed: str) -> tuple[bool, bool]:
+        return self.scores.tma_use(is_wanted, [self.rows[port] for port in streamed if port in self.rows])
 
 
-class _Gradient(Step):
-    tunable = "m n warps stages variant"
-
+class _Gradient(Step[C]):
     def __init__(self, backward: Backward) -> None:
-        self.backward, self.scores, self.mma_types = backward, backward.scores, [backward.dtype]
+        self.backward = backward
+        self.scores = backward.scores
+        self.target = backward.scores.planner.target
+        self.mma_types = [backward.dtype]
 
 
-class QueriesGradient(_Gradient):
-    def choices(self) -> Sequence[Tiles]:
-        return queries_gradient_tiles(self.scores)
+class Dq(_Gradient[DqConfig]):
+    def choices(self) -> Sequence[DqConfig]:
+        return dq_configs(self.scores.problem, self.target)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        backward, sizes, rows = self.backward, self.scores.size, self.backward.rows
-        tiles = replace(tiles, n=safe_step(self.scores, tiles.n, tiles.m, [rows["q"], rows["do"]]))
-        resident, streamed = backward.copying(tiles, "k", "v", "k_t")
-        owners, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, tiles.m)
+    def launches(self, config: DqConfig) -> Iterable[Launch]:
+        backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
+        config = replace(config, n=safe_step(config.n, config.m, computed_widths(rows["q"], rows["do"]), self.target))
+        tma_resident, tma_streamed = backward.tma_use(config.tma, "k", "v", "k_t")
+        heads = sizes.batch * sizes.heads
+        blocks = cdiv(sizes.queries, config.m)
+        in_flight = heads_in_flight(scores.problem, self.target, heads, blocks, sizes.keys // rows["k"].group)
         arguments = {
             **backward.arguments,
-            **{port: backward.reader(port, tiles.m * resident) for port in ("q", "do")},
-            **{port: backward.reader(port, tiles.n * streamed) for port in "kv"},
+            **{port: backward.reader(port, config.m if tma_resident else 0) for port in ("q", "do")},
+            **{port: backward.reader(port, config.n if tma_streamed else 0) for port in ("k", "v", "k_t")},
             "o": backward.reader("o"),
-            "stats": rows["stats"].reader(parts=((0, 1),)),
+            "stats": rows["stats"].reader(chunks=ONE_COLUMN),
             "wide_do": backward.reader("do_f16" if "do_f16" in rows else "do"),
-            "other_k": backward.reader("k_t", tiles.n * streamed),
             "dq": backward.writer("dq"),
-            "together": size(together(self.scores, owners, blocks, sizes.keys / rows["k"].group)),
-            "BM": tiles.m,
-            "BN": tiles.n,
-            "RETREAT": streamed and self.scores.has_lengths,
-            "DIES": self.scores.planner.target.xcds,
+            "in_flight": size(in_flight),
+            "BM": config.m,
+            "BN": config.n,
+            "RETREAT": tma_streamed and scores.has_lengths,
+            "XCDS": self.target.xcds,
         }
-        yield Launch(
-            "attention.kernels.backward.queries_gradient", owners * blocks, tiles, arguments, nonnegative_offsets=True
-        )
+        yield scores.launch("backward.sdpa_bwd_dq", heads * blocks, config, arguments)
 
 
-class KeysGradient(_Gradient):
-    tunable = "m n warps stages splits variant"
-
+class DkDv(_Gradient[DkDvConfig]):
     def __init__(self, backward: Backward, ports: Sequence[str]) -> None:
+        """`ports` are `dk`, `dv` or both."""
         super().__init__(backward)
-        self.ports, self.owner = ports, backward.rows[ports[0][1]]
+        self.ports = ports
+        self.operand = backward.rows[ports[0].removeprefix("d")]
 
-    def choices(self) -> Sequence[Tiles]:
-        return keys_gradient_tiles(self.scores, self.owner.group)
+    def choices(self) -> Sequence[DkDvConfig]:
+        return dk_dv_configs(self.scores.problem, self.target, self.operand.group)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        backward, sizes, group = self.backward, self.scores.size, self.owner.group
-        tiles = replace(tiles, m=safe_step(self.scores, tiles.m, tiles.n, [backward.rows["k"], backward.rows["v"]]))
-        resident, streamed = backward.copying(tiles, "q", "do", "q_t", "do_t")
-        heads = self.owner.view.dims[1]
-        owners, blocks = sizes.batch * heads, cdiv(sizes.keys, tiles.n) * tiles.splits
+    def launches(self, config: DkDvConfig) -> Iterable[Launch]:
+        backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
+        config = replace(config, m=safe_step(config.m, config.n, computed_widths(rows["k"], rows["v"]), self.target))
+        streamed = "q", "do", "q_t", "do_t"
+        tma_resident, tma_streamed = backward.tma_use(config.tma, *streamed)
+        kv_heads = self.operand.view.dims[1]
+        heads = sizes.batch * kv_heads
+        blocks = cdiv(sizes.keys, config.n) * config.splits
+        in_flight = heads_in_flight(scores.problem, self.target, heads, blocks, sizes.queries * self.operand.group)
+
+        is_split = config.splits > 1
         writers = {port: backward.writer(port) for port in self.ports}
-        depths = {"dk": sizes.depth, "dv": sizes.depth_v}
-        partial = {port: temporary((owners, sizes.keys, tiles.splits, depths[port]), FLOAT) for port in self.ports}
+        widths = {"dk": sizes.depth, "dv": sizes.depth_v}
+        partial = {port: temporary((heads, sizes.keys, config.splits, widths[port]), FLOAT) for port in self.ports}
+        shared = {"scores": scores.record, "splits": size(config.splits) if is_split else 1, "heads": size(kv_heads)}
         arguments = {
             **backward.arguments,
-            **{port: backward.reader(port, tiles.m * streamed) for port in ("q", "do")},
-            **{port: backward.reader(port, tiles.n * resident) for port in "kv"},
-            **{f"other_{port}": backward.reader(f"{port}_t", tiles.m * streamed) for port in ("q", "do")},
-            **{port: writers.get(port, ABSENT) for port in depths},
-            "partial": tuple(partial.get(port, 0) for port in depths) if tiles.splits > 1 else None,
-            "splits": size(tiles.splits) if tiles.splits > 1 else 1,
-            "together": size(together(self.scores, owners, blocks, sizes.queries * group)),
-            "heads": size(heads),
-            "GROUP": group,
-            "BM": tiles.m,
-            "BN": tiles.n,
-            "RETREAT": streamed and self.scores.has_lengths,
-            "EARLY": tiles.has("early"),
-            "DIES": self.scores.planner.target.xcds,
+            **shared,
+            **{port: backward.reader(port, config.m if tma_streamed else 0) for port in streamed},
+            **{port: backward.reader(port, config.n if tma_resident else 0) for port in "kv"},
+            **{port: writers.get(port, ABSENT) for port in widths},
+            "partial": tuple(partial.get(port, 0) for port in widths) if is_split else None,
+            "in_flight": size(in_flight),
+            "GROUP": self.operand.group,
+            "BM": config.m,
+            "BN": config.n,
+            "RETREAT": tma_streamed and scores.has_lengths,
+            "EARLY_DP": config.early_dp,
+            "XCDS": self.target.xcds,
         }
-        yield Launch(
-            "attention.kernels.backward.keys_gradient", owners * blocks, tiles, arguments, nonnegative_offsets=True
-        )
-        for port in self.ports if tiles.splits > 1 else ():
-            merged: dict[str, Any] = {name: arguments[name] for name in ("scores", "splits", "heads")}
-            merged |= {"x": writers[port], "partial": partial[port], "BN": 8}
-            yield Launch("attention.kernels.backward.merge_keys", owners * cdiv(sizes.keys, 8), Tiles(), merged, True)
+        yield scores.launch("backward.sdpa_bwd_dk_dv", heads * blocks, config, arguments)
+        for port in self.ports if is_split else ():
+            merged = shared | {"x": writers[port], "partial": partial[port], "BN": _MERGED_KEYS}
+            yield scores.launch("backward.sdpa_bwd_merge", heads * cdiv(sizes.keys, _MERGED_KEYS), Config(), merged)
 
 
-class _Summed(_Gradient):
+class _Summed(_Gradient[C]):
     """The gradient of a tensor that is broadcast to the scores."""
 
     def __init__(self, backward: Backward, port: str) -> None:
         super().__init__(backward)
         self.tensor = self.scores.node[port]
-        self.epilogue, self.dims = Epilogue(self.tensor.dims), (1, 1, 1, 1, *self.tensor.dims)[-4:]
+        self.epilogue = Epilogue(self.tensor.dims)
+        self.dims = (1, 1, 1, 1, *self.tensor.dims)[-4:]
+        self.matrices = self.dims[0] * self.dims[1]
         self.summed = tuple(count == 1 for count in self.dims)
         self.sharers = math.prod(count for count, own in zip(self.scores.size.scores[:2], self.dims) if own == 1)
 
 
-class BiasGradient(_Summed):
-    tunable = "m n warps splits"
+class Dbias(_Summed[DbiasConfig]):
+    def choices(self) -> Sequence[DbiasConfig]:
+        config = dbias_config(self.scores.problem, self.target)
+        return [replace(config, splits=dbias_splits(self._tiles(config), self._steps(config), self.target))]
 
-    def choices(self) -> Sequence[Tiles]:
-        tiles = bias_gradient_tiles(self.scores)
-        room = 2 * self.scores.planner.target.compute_units // max(self._product(tiles).tile_count(tiles), 1)
-        return [replace(tiles, splits=max(min(room, self._product(tiles).depth // 4), 1))]
-
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        product = self._product(tiles)
+    def launches(self, config: DbiasConfig) -> Iterable[Launch]:
         writer = Space(self.dims, [0, 1], [2], [3], uniform=1).writer(self.epilogue)
-        parts = partial_sums(product, tiles, FLOAT) if tiles.splits > 1 and product.batch else None
+        split_k = SplitK((self.matrices, *self.dims[2:]), config.splits if self.matrices else 1, FLOAT, writer)
         arguments = {
             **self.backward.arguments,
             **{port: self.backward.reader(port) for port in ("q", "k", "v", "do")},
-            "c": plain_writer(parts) if parts else writer,
-            "matrices": size(product.batch),
-            "steps": size(product.depth),
-            "chunk": size(cdiv(product.depth, tiles.splits)),
+            "c": split_k.writer,
+            "matrices": size(self.matrices),
+            "steps": size(self._steps(config)),
+            "share": size(cdiv(self._steps(config), config.splits)),
             "SUMMED": self.summed,
-            "BM": tiles.m,
-            "BN": tiles.n,
+            "BM": config.m,
+            "BN": config.n,
         }
-        yield Launch(
-            "attention.kernels.backward.bias_gradient", product.tile_count(tiles) * tiles.splits, tiles, arguments, True
-        )
-        if parts:
-            yield sum_parts(product, parts, writer)
+        yield self.scores.launch("backward.sdpa_bwd_dbias", self._tiles(config) * config.splits, config, arguments)
+        yield from split_k.reduction()
 
-    def _product(self, tiles: Tiles) -> Product:
-        """Its depth counts the blocks of scores that add to one tile."""
+    def _tiles(self, config: DbiasConfig) -> int:
+        return self.matrices * cdiv(self.dims[2], config.m) * cdiv(self.dims[3], config.n)
+
+    def _steps(self, config: DbiasConfig) -> int:
+        """The blocks of scores that add to one tile."""
         sizes = self.scores.size
-        blocks = cdiv(sizes.queries, tiles.m), cdiv(sizes.keys, tiles.n)
-        depth = self.sharers * math.prod(count for count, summed in zip(blocks, self.summed[2:]) if summed)
-        return Product(self.dims[0] * self.dims[1], self.dims[2], self.dims[3], depth)
+        blocks = cdiv(sizes.queries, config.m), cdiv(sizes.keys, config.n)
+        return self.sharers * math.prod(count for count, summed in zip(blocks, self.summed[2:]) if summed)
 
 
-class SinkGradient(_Summed):
-    tunable = ""
-
+class Dsink(_Summed[Config]):
     def __init__(self, backward: Backward, port: str) -> None:
         super().__init__(backward, port)
         self.sink = self.scores.sink()
 
-    def choices(self) -> Sequence[Tiles]:
-        return [Tiles()]
+    def choices(self) -> Sequence[Config]:
+        return [Config()]
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
+    def launches(self, config: Config) -> Iterable[Launch]:
         arguments = {
             **self.backward.arguments,
             "sink": self.sink,
             "c": Space(self.dims, [0, 1], uniform=1).writer(self.epilogue),
             "sharers": size(self.sharers),
             "SUMMED": self.summed,
-            "BM": 1024,
+            "BM": _SINK_ROWS,
         }
-        yield Launch("attention.kernels.backward.sink_gradient", self.dims[0] * self.dims[1], tiles, arguments, True)
+        yield self.scores.launch("backward.sdpa_bwd_dsink", self.matrices, config, arguments)
 
 
 @lowers(sdpa_backward)
 def _sdpa_backward(node: Node, planner: Planner) -> None:
     backward = Backward(operands := Operands(node, planner))
     sizes, outputs = operands.size, backward.outputs
-    kinds = {"dbias": BiasGradient, "dsink_token": SinkGradient}
+    kinds = {"dbias": Dbias, "dsink_token": Dsink}
     sums = [kind(backward, port) for port, kind in kinds.items() if port in node]
     delta_scale = operands.factor("descale_o", "descale_do")
 
-    add_step(planner, QueriesGradient(backward), [outputs["dq"]], backward.saved, backward.amax)
-    is_one_pass = sizes.heads_k == sizes.heads_v and sizes.depth + sizes.depth_v <= _WIDEST_PAIR
+    add_step(planner, Dq(backward), [outputs["dq"]], backward.saved, backward.amax)
+    is_one_pass = sizes.heads_k == sizes.heads_v and fits_dk_and_dv(backward.scores.problem)
     for ports in [("dk", "dv")] if is_one_pass else [("dk",), ("dv",)]:
-        add_step(planner, KeysGradient(backward, ports), [outputs[port] for port in ports])
+        add_step(planner, DkDv(backward, ports), [outputs[port] for port in ports])
     for step in sums:
         planner.add(step, step.epilogue)
         planner.define(
-            step.tensor, times(step.epilogue.result(FLOAT), delta_scale if isinstance(step, SinkGradient) else None)
+            step.tensor, times(step.epilogue.result(FLOAT), delta_scale if isinstance(step, Dsink) else None)
         )
     if backward.amax:
         planner.define(node["amax_dp"], load(backward.amax))

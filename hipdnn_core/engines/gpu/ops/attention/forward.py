@@ -7,29 +7,32 @@ from dataclasses import replace
 from .....graph.errors import unsupported
 from .....graph.node import Node
 from .....ops.attention import MASK_TILE, attention_score, sdpa
-from ...configs.tiles import Tiles
+from ...configs.attention import ForwardConfig, forward_configs, heads_in_flight, safe_step
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import constant, load
-from ...ir.launch import Launch, Record
+from ...ir.launch import Config, Launch, Record
 from ...ir.scalars import cdiv, size
 from ...ir.views import temporary
-from .operands import ABSENT, FLOAT, Operands, Output, add_step
+from .operands import ABSENT, FLOAT, ONE_COLUMN, Operands, Output, add_step, computed_widths
 from .scores import LOG2_E, Scores, dump_dropout, operand_type
-from .tiles import copying, forward_tiles, safe_step, together
 
 _ROW_RESULTS = ("stats", "max", "sum_exp")
-_ONE_COLUMN = ((0, 1),)
+_SHORTEST_FP8_K = 32
+_SLOT_HEADER = 4
+"""The floats before a split's row of O."""
+_MERGED_AT_ONCE = 32
 
 
-class Forward(Step):
-    tunable = "m n warps stages splits variant"
-
+class Forward(Step[ForwardConfig]):
     def __init__(self, operands: Operands) -> None:
-        node, dtype = operands.node, operand_type(operands, list("qkv"), may_stay_fp8=True)
-        self.scores, self.mma_types = Scores(operands, dtype), [dtype]
+        node = operands.node
+        dtype = operand_type(operands, list("qkv"), may_stay_fp8=True)
+        self.scores = Scores(operands, dtype)
+        self.mma_types = [dtype]
         self.q, self.k, self.v = (operands.rows(port, dtype) for port in "qkv")
-        self.sink, self.amax_s = self.scores.sink(), operands.amax("amax_s")
+        self.sink = self.scores.sink()
+        self.amax_s = operands.amax("amax_s")
         self.outputs = {
             "o": Output(operands, "o", operands.factor("descale_s", "descale_v"), operands.factor("scale_o"))
         }
@@ -38,48 +41,49 @@ class Forward(Step):
             self.outputs[port] = Output(operands, port, scale=constant(LOG2_E) if in_bits else None)
         self.group = 1 if "block_mask" in node else math.gcd(self.k.group, self.v.group)
 
-    def choices(self) -> Sequence[Tiles]:
-        return forward_tiles(self.scores, self.group)
+    def choices(self) -> Sequence[ForwardConfig]:
+        return forward_configs(self.scores.problem, self.scores.planner.target, self.group)
 
-    def launches(self, tiles: Tiles) -> Iterable[Launch]:
-        scores, sizes = self.scores, self.scores.size
-        is_masked = "block_mask" in scores.node
-        if is_masked and max(tiles.m, tiles.n) > MASK_TILE:
-            raise unsupported(f"a block mask needs tiles of at most {MASK_TILE}, not {tiles.m} x {tiles.n}")
-        if scores.dtype.bits == 8:
-            tiles = replace(tiles, n=max(tiles.n, 32))
-        tiles = replace(tiles, n=safe_step(scores, tiles.n, tiles.m, [self.q]))
-        pack, rows = self.group if tiles.has("pack") else 1, sizes.batch * sizes.heads * sizes.queries
-        resident, streamed = copying(scores, tiles, (self.k, self.v))
-        writers = {port: out.writer(self.v.parts if port == "o" else _ONE_COLUMN) for port, out in self.outputs.items()}
-        partial = temporary((rows, tiles.splits, 4 + sum(self.v.parts[-1])), FLOAT) if tiles.splits > 1 else None
+    def launches(self, config: ForwardConfig) -> Iterable[Launch]:
+        scores, sizes, target = self.scores, self.scores.size, self.scores.planner.target
+        if "block_mask" in scores.node and max(config.m, config.n) > MASK_TILE:
+            raise unsupported(f"a block mask needs tiles of at most {MASK_TILE}, not {config.m} x {config.n}")
+        step = max(config.n, _SHORTEST_FP8_K) if scores.dtype.bits == 8 else config.n
+        config = replace(config, n=safe_step(step, config.m, computed_widths(self.q), target))
+        pack = self.group if config.pack_gqa else 1
+        tma_resident, tma_streamed = scores.tma_use(config.tma, (self.k, self.v))
+
+        rows = sizes.batch * sizes.heads * sizes.queries
+        is_split = config.splits > 1
+        slot = _SLOT_HEADER + sum(self.v.chunks[-1])
         shared = {
             "scores": scores.record,
-            "results": Record("attention.kernels.forward.Results", dict.fromkeys(_ROW_RESULTS, ABSENT) | writers),
+            "results": self.results(),
             "amax_s": self.amax_s,
-            "partial": partial,
-            "splits": size(tiles.splits) if partial else 1,
+            "partial": temporary((rows, config.splits, slot), FLOAT) if is_split else None,
+            "splits": size(config.splits) if is_split else 1,
         }
-        owners, blocks = sizes.batch * sizes.heads // pack, cdiv(sizes.queries * pack, tiles.m) * tiles.splits
+        heads = sizes.batch * sizes.heads // pack
+        blocks = cdiv(sizes.queries * pack, config.m) * config.splits
         arguments = {
-            "q": self.q.reader(tiles.m * (resident and pack == 1)),
-            "k": self.k.reader(tiles.n * streamed),
-            "v": self.v.reader(tiles.n * streamed),
-            "together": size(together(scores, owners, blocks, sizes.keys * pack / self.group)),
+            "q": self.q.reader(config.m if tma_resident and pack == 1 else 0),
+            "k": self.k.reader(config.n if tma_streamed else 0),
+            "v": self.v.reader(config.n if tma_streamed else 0),
+            "in_flight": size(heads_in_flight(scores.problem, target, heads, blocks, sizes.keys * pack // self.group)),
             "sink": self.sink,
-            "BM": tiles.m,
-            "BN": tiles.n,
+            "BM": config.m,
+            "BN": config.n,
             "PACK": pack,
-            "RETREAT": streamed and scores.has_lengths,
-            "DIES": scores.planner.target.xcds,
+            "RETREAT": tma_streamed and scores.has_lengths,
+            "XCDS": target.xcds,
         }
-        yield Launch(
-            "attention.kernels.forward.forward", owners * blocks, tiles, shared | arguments, nonnegative_offsets=True
-        )
-        if partial:
-            yield Launch(
-                "attention.kernels.forward.merge", rows, Tiles(), shared | {"BS": 32}, nonnegative_offsets=True
-            )
+        yield scores.launch("forward.sdpa_fwd", heads * blocks, config, shared | arguments)
+        if is_split:
+            yield scores.launch("forward.sdpa_fwd_merge", rows, Config(), shared | {"BS": _MERGED_AT_ONCE})
+
+    def results(self) -> Record:
+        writers = {port: out.writer(self.v.chunks if port == "o" else ONE_COLUMN) for port, out in self.outputs.items()}
+        return Record("attention.kernels.forward.Results", dict.fromkeys(_ROW_RESULTS, ABSENT) | writers)
 
 
 @lowers(sdpa)

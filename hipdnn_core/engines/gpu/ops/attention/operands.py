@@ -9,18 +9,20 @@ from .....graph.types import DataType
 from .....ops.attention import describe, joins_heads, length_port, scale_blocks
 from ...codegen.accessors import Space
 from ...fusion.planner import Planner
+from ...fusion.steps import Step
 from ...ir.dtypes import NATIVE_FP8, OCP_FP8
 from ...ir.expressions import Epilogue, Expr, constant, load, number
 from ...ir.launch import Descriptor, Fused, Record
 from ...ir.scalars import power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
 from .. import sequences
-from ..gemm.products import padded_strides
+from ..gemm.staging import padded_strides
 from ..quantization.lowering import element_scales
 
 FLOAT, INT32, INT64 = DataType.FLOAT, DataType.INT32, DataType.INT64
-Parts = tuple[tuple[int, int], ...]
-ABSENT = Record("attention.kernels.common.Rows", {})
+Chunks = tuple[tuple[int, int], ...]
+ONE_COLUMN = ((0, 1),)
+ABSENT = Record("attention.kernels.rows.Rows", {})
 
 
 def function_of(value: Expr, epilogue: Epilogue | None = None, dims: tuple[int, ...] = ()) -> Fused:
@@ -35,22 +37,22 @@ def times(value: Expr, *factors: Expr | None) -> Expr:
     return value
 
 
-def depth_parts(depth: int, narrowest: int) -> Parts:
-    """The starts and widths of at most two powers of two that cover a head size."""
-    whole = power_of_two(depth, narrowest)
-    rest = power_of_two(depth - whole // 2, max(narrowest, 32))
+def head_dim_chunks(head_dim: int, narrowest: int) -> Chunks:
+    """The starts and widths of at most two powers of two that cover a head_dim."""
+    whole = power_of_two(head_dim, narrowest)
+    rest = power_of_two(head_dim - whole // 2, max(narrowest, 32))
     return ((0, whole // 2), (whole // 2, rest)) if rest < whole // 2 else ((0, whole),)
 
 
 @dataclass
 class Rows:
-    """A tensor as (place, head, row, depth). A ragged one's place counts elements, so its first stride is 1."""
+    """A tensor as (base, head, row, column). A ragged one's base counts elements, so its first stride is 1."""
 
     view: View
     group: int
     start: Expr | None = None
     step: int = 1
-    """Divides every place."""
+    """Divides every base."""
     table: "Rows | None" = None
     dtype: DataType | None = None
     """The type in which the kernel wants it."""
@@ -58,8 +60,8 @@ class Rows:
     """Whether the hardware reads its fp8 type."""
 
     @property
-    def parts(self) -> Parts:
-        return depth_parts(self.view.dims[3], 32 if self.view.bits == 8 else 16)
+    def chunks(self) -> Chunks:
+        return head_dim_chunks(self.view.dims[3], 32 if self.view.bits == 8 else 16)
 
     @property
     def is_computed(self) -> bool:
@@ -68,7 +70,7 @@ class Rows:
         return repeats or self.dtype != self.view.dtype or self.dtype == FLOAT
 
     @property
-    def copyable(self) -> View | None:
+    def tma_view(self) -> View | None:
         """What a descriptor would describe. A ragged tensor's first axis goes in steps of 16 bytes."""
         view = self.view
         if self.start:
@@ -76,26 +78,31 @@ class Rows:
         is_plain = view.dtype == self.dtype or self.converts
         return view if is_plain and not self.table and view.fits_descriptor(3) else None
 
-    def reader(self, copied_rows: int = 0, parts: Parts | None = None) -> Record:
-        """With `copied_rows`, the copy engine fetches blocks of that many rows."""
-        value, parts = load(self.view), parts or self.parts
+    def reader(self, tma_rows: int = 0, chunks: Chunks | None = None) -> Record:
+        """With `tma_rows`, TMA fetches blocks of that many rows."""
+        value, chunks = load(self.view), chunks or self.chunks
         access = _space(self.view).reader(
             value if self.converts else value.to(self.dtype or value.dtype), self.converts
         )
-        fields = self.fields(parts) | {"access": access}
+        fields = self.fields(chunks) | {"access": access}
         if self.converts and self.dtype != self.view.dtype:
             fields["TYPE"] = self.dtype
         if self.table:
             pages, _, page, _ = self.view.dims
             fields |= {"table": self.table.reader(), "PAGE": max(page, 1), "pages": size(pages)}
-        if copied_rows and (view := self.copyable):
-            copies = tuple(Descriptor(view, (1, 1, copied_rows, width)) for _, width in parts)
-            fields |= {"copies": copies, "STEP": self.step, "access": 0, "ACCESS": 0}
-        return Record("attention.kernels.common.Rows", fields)
+        if tma_rows and (view := self.tma_view):
+            descriptors = tuple(Descriptor(view, (1, 1, tma_rows, width)) for _, width in chunks)
+            fields |= {"descriptors": descriptors, "STEP": self.step, "access": 0, "ACCESS": 0}
+        return Record("attention.kernels.rows.Rows", fields)
 
-    def fields(self, parts: Parts) -> dict[str, Any]:
+    def fields(self, chunks: Chunks) -> dict[str, Any]:
         start = self.start and sequences.per_sequence(self.start)
-        return {"DEPTH": self.view.dims[3], "PARTS": parts, "GROUP": self.group, "start": start}
+        return {"HEAD_DIM": self.view.dims[3], "CHUNKS": chunks, "GROUP": self.group, "start": start}
+
+
+def computed_widths(*resident: Rows) -> set[int]:
+    """Of the operands that a loop keeps, if any of them is computed: see `safe_step`."""
+    return {sum(each.chunks[-1]) for each in resident} if any(each.is_computed for each in resident) else set()
 
 
 def _space(view: View) -> Space:
@@ -193,7 +200,7 @@ class Output:
         if self.amax:
             self._planner.define(self._amax_tensor, load(self.amax))
 
-    def writer(self, parts: Parts) -> Record:
+    def writer(self, chunks: Chunks) -> Record:
         view, epilogue = self._rows.view, self.epilogue
         if self._rows.start:
             space, epilogue = _space(view), replace(epilogue, stores=[(epilogue.stores[0][0], view)])
@@ -203,14 +210,14 @@ class Output:
                 epilogue = replace(
                     epilogue, stores=[(value, sequences.unaligned(home)) for value, home in epilogue.stores]
                 )
-        fields = self._rows.fields(parts) | {"access": space.writer(epilogue), "amax": self.amax}
+        fields = self._rows.fields(chunks) | {"access": space.writer(epilogue), "amax": self.amax}
         if self._gain:
             given = Epilogue(())
             fields["gain"] = function_of(times(given.result(FLOAT), self._gain), given)
-        return Record("attention.kernels.common.Rows", fields)
+        return Record("attention.kernels.rows.Rows", fields)
 
 
-def add_step(planner: Planner, step: Any, outputs: list[Output], *writes: View | None) -> None:
+def add_step(planner: Planner, step: Step, outputs: list[Output], *writes: View | None) -> None:
     written = [view for view in (*writes, *(output.amax for output in outputs)) if view]
     planner.add(step, *(output.epilogue for output in outputs), writes=written)
     for output in outputs:

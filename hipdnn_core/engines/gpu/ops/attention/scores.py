@@ -1,6 +1,7 @@
 """Attention's options, as the expressions that its kernels apply to a block of scores."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from .....graph.node import Node
@@ -8,15 +9,16 @@ from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
 from .....ops.attention import MASK_TILE, length_port, narrow_type
 from ...codegen.accessors import Space
+from ...configs.attention import AttentionProblem
 from ...fusion.planner import Planner
 from ...ir.dtypes import holds
 from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, load, number, where
-from ...ir.launch import Fused, Record
+from ...ir.launch import Config, Fused, Launch, Record
 from ...ir.primitives import Op
 from ...ir.scalars import extent, real, size
 from ..pointwise.lowering import callback_result
 from ..sequences import per_sequence
-from .operands import FLOAT, INT32, INT64, Operands, function_of, times
+from .operands import FLOAT, INT32, INT64, Operands, Rows, function_of, times
 
 LOG2_E = math.log2(math.e)
 
@@ -50,10 +52,10 @@ class Scores:
         self.scale = operands.factor("scale") if value is None else number(value)
 
         self._epilogue = Epilogue(self.size.scores)
-        product = self._epilogue.result(FLOAT)
+        qk = self._epilogue.result(FLOAT)
         self._known: dict[TensorAttributes, Expr] = {}
         factors = list(filter(None, (self.scale, operands.factor("descale_q", "descale_k"))))
-        scaled = times(product, times(*factors)) if factors else product
+        scaled = times(qk, times(*factors)) if factors else qk
         score = self._biased(self.modified("score", scaled))
         self.reads_tensors = any(
             isinstance(part, Load) and math.prod(part.source.dims) > 1 for part in score.subexpressions
@@ -90,17 +92,49 @@ class Scores:
 
     @property
     def record(self) -> Record:
-        return Record("attention.kernels.common.Scores", self._fields)
+        return Record("attention.kernels.scoring.Scores", self._fields)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether a block of scores needs no registers beyond its own."""
-        return not (self.reads_tensors or "score" in self.node or self._fields.get("kept"))
+    def problem(self) -> AttentionProblem:
+        sizes = self.size
+        return AttentionProblem(
+            batch=sizes.batch,
+            heads=sizes.heads,
+            queries=sizes.queries,
+            keys=sizes.keys,
+            head_dim=sizes.depth,
+            head_dim_v=sizes.depth_v,
+            dtype=self.dtype,
+            is_plain=not (self.reads_tensors or "score" in self.node or self._fields.get("kept")),
+            is_causal=sizes.right is not None,
+        )
 
     @property
-    def may_retreat(self) -> bool:
-        """Whether a block may start at any key."""
-        return not (self.reads_tensors or self._fields.get("seed") or self._fields["shown"])
+    def label(self) -> str:
+        """For a kernel's name, such as `d128_causal`."""
+        sizes = self.size
+        options = {
+            f"d{sizes.depth}": True,
+            f"dv{sizes.depth_v}": sizes.depth_v != sizes.depth,
+            "causal": sizes.right is not None,
+            "window": sizes.left is not None,
+            "paged": "page_table_k" in self.node or "page_table_v" in self.node,
+            "dropout": "kept" in self._fields,
+        }
+        return "_".join(word for word, applies in options.items() if applies)
+
+    def launch(self, kernel: str, programs: int, config: Config, arguments: dict[str, Any]) -> Launch:
+        path = f"attention.kernels.{kernel}"
+        return Launch(path, programs, config, arguments, nonnegative_offsets=True, label=self.label)
+
+    def tma_use(self, is_wanted: bool, streamed: Iterable[Rows]) -> tuple[bool, bool]:
+        """Whether TMA fetches the operands that a program keeps, and those that its loop goes through.
+
+        It knows no sequence's length, so where there are lengths, the last block must be able to move back.
+        """
+        can = is_wanted and self.planner.target.has_tma and all(rows.tma_view for rows in streamed)
+        may_retreat = not (self.reads_tensors or self._fields.get("seed") or self._fields["shown"])
+        return can and not self.has_lengths, can and (not self.has_lengths or may_retreat)
 
     def modified(self, port: str, given: Expr) -> Expr:
         """What the `score_mod` callback on this port makes of `given`."""
@@ -110,14 +144,14 @@ class Scores:
         return callback_result(self.planner, self.node[f"modified_{port}"], self._known).to(FLOAT)
 
     def gradient(self, factor: Expr | None) -> Fused | None:
-        """From the product and the gradient of the score to that of the product, unless they are the same."""
+        """From Q K^T and the gradient of the score to that of Q K^T, unless they are the same."""
         epilogue = Epilogue(self.size.scores, list(self._epilogue.results))
         given = epilogue.result(FLOAT)
         value = times(self.modified("dscore", given), factor)
         return None if value is given else function_of(value, epilogue, self.size.scores)
 
     def narrowing(self, port: str, scale: str) -> Fused | None:
-        """Scales an operand of a product, and rounds it to the fp8 type of the port unless the product itself will."""
+        """Scales an operand of a GEMM, and rounds it to the fp8 type of the port unless the GEMM itself will."""
         if scale not in self.node:
             return None
         epilogue, dtype = Epilogue(()), narrow_type(self.node, port)

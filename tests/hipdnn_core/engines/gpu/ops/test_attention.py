@@ -70,7 +70,7 @@ def test_random_options_agree_with_the_reference(seed, device):
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("band", [{}, {"left": 40, "right": 2, "bottom_right": True}], ids=["full", "band"])
-def test_the_copy_engine_reads_no_padding(device, backward, ragged, band):
+def test_tma_reads_no_padding(device, backward, ragged, band):
     recipe = Recipe(backward, 2, (2, 1, 1), 150, 140, (48, 16), lengths=((150, 9), (11, 133)), ragged=ragged, **band)
     check(declare(recipe).c, tiled_as(device, "sm_90"), variant="copy")
 
@@ -149,7 +149,7 @@ def test_fp8_attention_keeps_its_stores_when_compiled():
 @pytest.mark.parametrize("depth", [64, pytest.param(32, marks=pytest.mark.slow)])
 def test_no_operand_that_a_loop_keeps_in_registers_is_overwritten(depth, tmp_path):
     c = declare(Recipe(backward=True, depth=(depth, depth), scaling="tensor"), DataType.FP8_E4M3).c
-    source = next(source for source in sources(c.lowered(), tile_n=depth) if source.name.startswith("queries"))
+    source = next(source for source in sources(c.lowered(), tile_n=depth) if source.name.startswith("sdpa_bwd_dq"))
     (tmp_path / "code").write_bytes(compiler.compiled(source, HOPPER.target).asm["cubin"])
     listing = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
     code = [(int(at, 16), text) for at, text in re.findall(r"/\*(\w{4,5})\*/\s+(?:@\S+ )?(.*?);", listing)]

@@ -1,7 +1,7 @@
 """Attention's gradients. Each kernel recomputes the softmax and owns what it sums, so results repeat bit for bit.
 
-`queries_gradient` runs first and leaves two numbers for each row: the stats in the units of the exponential, and delta,
-the sum of O times dO. The softmax and the scores' gradient are rounded to the operands' type for their products.
+`sdpa_bwd_dq` runs first and leaves two numbers for each row: the LSE in the units of the exponential, and delta,
+the sum of O times dO. The softmax and the scores' gradient are rounded to the operands' type for their GEMMs.
 """
 
 from typing import Any, NamedTuple
@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from ...gemm.kernels.common import across_dies, tile_at
-from . import common as parts
-from .common import HIDDEN, LOG2_E
+from ...gemm.kernels.scheduling import grouped_tile, remap_xcd
+from . import rows, scoring
+from .scoring import HIDDEN, LOG2_E
 
 
 class Chain(NamedTuple):
-    """From the softmax's gradient back to the product's."""
+    """From the softmax's gradient back to that of Q K^T."""
 
     saved: Any
     """Dims (heads, 2, pitch). Along the last, each sequence has a multiple of 16 rows."""
@@ -51,39 +51,41 @@ def _saved_rows(scores, chain, sequence):
 
 
 @triton.jit
-def _saved_at(chain, rows, head, row):
-    """The stats are here, and delta is a pitch further on."""
-    return rows + head.to(tl.int64) * 2 * chain.pitch + row
+def _saved_at(chain, first, head, row):
+    """The LSE is here, and delta is a pitch further on."""
+    return first + head.to(tl.int64) * 2 * chain.pitch + row
 
 
 @triton.jit
 def _softmax(
-    scores, sequence, product, stats, edge, head, row, column, first, RETREAT: tl.constexpr, FLIPPED: tl.constexpr
+    scores, sequence, qk, lse, edge, head, row, column, first, RETREAT: tl.constexpr, TRANSPOSED: tl.constexpr
 ):
     if scores.factor is None:
-        score = parts.score(scores, product, sequence.batch, head, row, column, row < sequence.queries)
-        exponent = (score - stats) * LOG2_E
+        score = scoring.score(scores, qk, sequence.batch, head, row, column, row < sequence.queries)
+        exponent = (score - lse) * LOG2_E
     else:
-        exponent = product * scores.factor - stats
+        exponent = qk * scores.factor - lse
     if edge:
-        exponent = tl.where(parts.visible(scores, sequence, row, column, first, RETREAT, FLIPPED), exponent, HIDDEN)
+        exponent = tl.where(
+            scoring.visible(scores, sequence, row, column, first, RETREAT, TRANSPOSED), exponent, HIDDEN
+        )
     return tl.exp2(exponent)
 
 
 @triton.jit
-def _product_gradient(
-    scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, FLIPPED: tl.constexpr = False
+def _qk_gradient(
+    scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, TRANSPOSED: tl.constexpr = False
 ):
     if chain.GRADIENT is not None:
-        ds = chain.GRADIENT(
-            chain.gradient, product, ds, sequence.batch, head, row, column, True, True, row_ok, column_ok
+        ds = chain.GRADIENT(chain.gradient, qk, ds, sequence.batch, head, row, column, True, True, row_ok, column_ok)
+        ds = tl.where(
+            scoring.visible(scores, sequence, row, column, 0, False, TRANSPOSED) & row_ok & column_ok, ds, 0.0
         )
-        ds = tl.where(parts.visible(scores, sequence, row, column, 0, False, FLIPPED) & row_ok & column_ok, ds, 0.0)
     return ds
 
 
 @triton.jit
-def queries_gradient(
+def sdpa_bwd_dq(
     scores,
     chain,
     q,
@@ -93,164 +95,181 @@ def queries_gradient(
     o,
     stats,
     wide_do,
-    other_k,
+    k_t,
     dq,
-    together,
+    in_flight,
     BM: tl.constexpr,
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
-    DIES: tl.constexpr,
+    XCDS: tl.constexpr,
 ):
-    """MXFP8 has a `wide_do` for delta, and an `other_k` that is scaled along the keys."""
-    program, blocks = across_dies(tl.program_id(0), tl.num_programs(0), DIES), tl.cdiv(scores.queries, BM)
-    owner, block = parts.deal(program, blocks, scores.batch * scores.heads, together)
-    batch, head, m0 = owner // scores.heads, owner % scores.heads, (blocks - 1 - block) * BM
-    sequence, row = parts.sequence_of(scores, batch), m0 + tl.arange(0, BM)[:, None]
+    """MXFP8 has a `wide_do` for delta, and an `k_t` that is scaled along the keys."""
+    program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
+    blocks = tl.cdiv(scores.queries, BM)
+    batch_head, block = scoring.schedule(program, blocks, scores.batch * scores.heads, in_flight)
+    batch = batch_head // scores.heads
+    head = batch_head % scores.heads
+    m0 = (blocks - 1 - block) * BM
+    sequence = scoring.sequence_of(scores, batch)
+    row = m0 + tl.arange(0, BM)[:, None]
     row_ok = row < sequence.queries
 
-    queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
-    incoming = parts.fetch(do, parts.place_of(do, batch), head, m0, sequence.queries, BM)
-    outputs = parts.read(o, parts.place_of(o, batch), head, row, row_ok)
-    exact = parts.read(wide_do, parts.place_of(wide_do, batch), head, row, row_ok)
+    q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
+    do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
+    o_tile = rows.read(o, rows.base_of(o, batch), head, row, row_ok)
+    wide_do_tile = rows.read(wide_do, rows.base_of(wide_do, batch), head, row, row_ok)
     delta = tl.zeros((BM, 1), tl.float32)
-    for part in tl.static_range(len(outputs)):
-        delta += tl.sum(outputs[part].to(tl.float32) * exact[part].to(tl.float32), 1, keep_dims=True)
-    logarithm = parts.finite(parts.read(stats, parts.place_of(stats, batch), head, row, row_ok)[0])
-    logarithm = logarithm if scores.factor is None else logarithm * LOG2_E
+    for chunk in tl.static_range(len(o_tile)):
+        delta += tl.sum(o_tile[chunk].to(tl.float32) * wide_do_tile[chunk].to(tl.float32), 1, keep_dims=True)
+    lse = scoring.finite(rows.read(stats, rows.base_of(stats, batch), head, row, row_ok)[0])
+    lse = lse if scores.factor is None else lse * LOG2_E
     saved_rows, saved_count = _saved_rows(scores, chain, sequence)
     saved = _saved_at(chain, saved_rows, head, row)
-    tl.store(saved, logarithm, row < saved_count)
+    tl.store(saved, lse, row < saved_count)
     tl.store(saved + chain.pitch, delta, row < saved_count)
 
-    k_place, v_place = parts.place_of(k, batch), parts.place_of(v, batch)
-    totals, peak = parts.zeros(dq, BM), tl.zeros((BM,), tl.int32)
-    low, high = parts.key_span(scores, sequence, m0, m0 + BM, BN)
+    k_base = rows.base_of(k, batch)
+    v_base = rows.base_of(v, batch)
+    acc, ds_max = rows.zeros(dq, BM), tl.zeros((BM,), tl.int32)
+    low, high = scoring.key_span(scores, sequence, m0, m0 + BM, BN)
     for n0 in range(low, high, BN):
         start = tl.minimum(n0, sequence.keys - BN) if RETREAT else tl.multiple_of(n0, BN)
         column = start + tl.arange(0, BN)[None, :]
         column_ok = (column >= n0) & (column < sequence.keys)
-        keys = parts.fetch(k, k_place, head, start, sequence.keys, BN)
-        values = parts.fetch(v, v_place, head, start, sequence.keys, BN)
-        product = parts.inner(queries, keys, scores.PRECISION)
-        edge = parts.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = _softmax(scores, sequence, product, logarithm, edge, head, row, column, n0, RETREAT, False)
-        dp = parts.inner(incoming, values, scores.PRECISION)
-        dp = parts.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
+        k_tile = rows.fetch(k, k_base, head, start, sequence.keys, BN)
+        v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
+        qk = rows.inner(q_tile, k_tile, scores.PRECISION)
+        edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
+        p = _softmax(scores, sequence, qk, lse, edge, head, row, column, n0, RETREAT, False)
+        dp = rows.inner(do_tile, v_tile, scores.PRECISION)
+        dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
         ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
-        ds = _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok)
+        ds = _qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
         if chain.amax is not None:
-            peak = tl.maximum(peak, tl.max(parts.magnitude(ds), 1))
-        if other_k.ACCESS is not None:
-            keys = parts.fetch(other_k, batch, head, start, sequence.keys, BN)
-        totals = parts.add_weighted(totals, parts.narrowed(chain, ds), keys, scores.PRECISION)
-    parts.write(dq, totals, batch, head, row, sequence.queries, scores.queries)
+            ds_max = tl.maximum(ds_max, tl.max(rows.magnitude(ds), 1))
+        if k_t.ACCESS is not None:
+            k_tile = rows.fetch(k_t, batch, head, start, sequence.keys, BN)
+        acc = rows.add_weighted(acc, scoring.narrowed(chain, ds), k_tile, scores.PRECISION)
+    rows.write(dq, acc, batch, head, row, sequence.queries, scores.queries)
     if chain.amax is not None:
-        parts.raise_amax(chain.amax, peak)
+        rows.raise_amax(chain.amax, ds_max)
 
 
 @triton.jit
-def keys_gradient(
+def sdpa_bwd_dk_dv(
     scores,
     chain,
     q,
     k,
     v,
     do,
-    other_q,
-    other_do,
+    q_t,
+    do_t,
     dk,
     dv,
     partial,
     splits,
-    together,
+    in_flight,
     heads,
     GROUP: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
-    EARLY: tl.constexpr,
-    DIES: tl.constexpr,
+    EARLY_DP: tl.constexpr,
+    XCDS: tl.constexpr,
 ):
     """dK, dV or both, for BN keys of one of their `heads`, summed over GROUP heads of Q.
 
     Its blocks of scores have the keys down the rows. K and V may differ in their heads; then only one gradient is asked
-    for, and the other operand changes in the loop. With `partial`, the sum is split, and `merge_keys` finishes it.
+    for, and the other operand changes in the loop. With `partial`, the sum is split, and `sdpa_bwd_merge` finishes it.
     """
-    program = across_dies(tl.program_id(0), tl.num_programs(0), DIES)
-    owner, turn = parts.deal(program, tl.cdiv(scores.keys, BN) * splits, scores.batch * heads, together)
-    sequence, first_head, n0 = parts.sequence_of(scores, owner // heads), owner % heads * GROUP, turn // splits * BN
-    batch, column = sequence.batch, n0 + tl.arange(0, BN)[:, None]
+    program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
+    batch_head, turn = scoring.schedule(program, tl.cdiv(scores.keys, BN) * splits, scores.batch * heads, in_flight)
+    sequence = scoring.sequence_of(scores, batch_head // heads)
+    first_head = batch_head % heads * GROUP
+    n0 = turn // splits * BN
+    batch = sequence.batch
+    column = n0 + tl.arange(0, BN)[:, None]
     column_ok = column < sequence.keys
 
-    q_place, do_place = parts.place_of(q, batch), parts.place_of(do, batch)
-    k_place, v_place = parts.place_of(k, batch), parts.place_of(v, batch)
-    keys = parts.fetch(k, k_place, first_head, n0, sequence.keys, BN)
-    values = parts.fetch(v, v_place, first_head, n0, sequence.keys, BN)
+    q_base = rows.base_of(q, batch)
+    do_base = rows.base_of(do, batch)
+    k_base = rows.base_of(k, batch)
+    v_base = rows.base_of(v, batch)
+    k_tile = rows.fetch(k, k_base, first_head, n0, sequence.keys, BN)
+    v_tile = rows.fetch(v, v_base, first_head, n0, sequence.keys, BN)
     saved_rows, saved_count = _saved_rows(scores, chain, sequence)
-    k_totals, v_totals = parts.zeros(k, BN), parts.zeros(v, BN)
-    low, high = parts.query_span(scores, sequence, n0, n0 + BN, BM)
+    dk_acc, dv_acc = rows.zeros(k, BN), rows.zeros(v, BN)
+    low, high = scoring.query_span(scores, sequence, n0, n0 + BN, BM)
     # From the last queries down, so that programs which start together read the same ones together.
     blocks = tl.cdiv(high - low, BM)
     for step in range(turn % splits, blocks * tl.minimum(GROUP, scores.heads), splits):
-        head, m0 = first_head + step % GROUP, tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
+        head = first_head + step % GROUP
+        m0 = tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
         row_ok = (row >= m0) & (row < sequence.queries)
         saved = _saved_at(chain, saved_rows, head, row)
         is_saved = row_ok if RETREAT else row < saved_count
-        these_keys = keys if k.GROUP % GROUP == 0 else parts.fetch(k, k_place, head, n0, sequence.keys, BN)
-        these_values = values if v.GROUP % GROUP == 0 else parts.fetch(v, v_place, head, n0, sequence.keys, BN)
-        queries = parts.fetch(q, q_place, head, start, sequence.queries, BM)
-        incoming = parts.fetch(do, do_place, head, start, sequence.queries, BM)
-        product = parts.inner(these_keys, queries, scores.PRECISION)
-        if EARLY:
-            dp = parts.inner(these_values, incoming, scores.PRECISION)
-        edge = parts.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        stats = tl.load(saved, is_saved, 0.0)
-        p = _softmax(scores, sequence, product, stats, edge, head, row, column, m0, RETREAT, True)
+        head_k = k_tile if k.GROUP % GROUP == 0 else rows.fetch(k, k_base, head, n0, sequence.keys, BN)
+        head_v = v_tile if v.GROUP % GROUP == 0 else rows.fetch(v, v_base, head, n0, sequence.keys, BN)
+        q_tile = rows.fetch(q, q_base, head, start, sequence.queries, BM)
+        do_tile = rows.fetch(do, do_base, head, start, sequence.queries, BM)
+        qk = rows.inner(head_k, q_tile, scores.PRECISION)
+        if EARLY_DP:
+            dp = rows.inner(head_v, do_tile, scores.PRECISION)
+        edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
+        lse = tl.load(saved, is_saved, 0.0)
+        p = _softmax(scores, sequence, qk, lse, edge, head, row, column, m0, RETREAT, True)
         if dv.ACCESS is not None:
-            weights, rows = parts.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True), incoming
-            if other_do.ACCESS is not None:
-                rows = parts.fetch(other_do, batch, head, start, sequence.queries, BM)
-            v_totals = parts.add_weighted(v_totals, parts.narrowed(scores, weights), rows, scores.PRECISION)
+            weights = scoring.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
+            operand = do_tile
+            if do_t.ACCESS is not None:
+                operand = rows.fetch(do_t, batch, head, start, sequence.queries, BM)
+            dv_acc = rows.add_weighted(dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION)
         if dk.ACCESS is not None:
-            if not EARLY:
-                dp = parts.inner(these_values, incoming, scores.PRECISION)
-            dp = parts.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok, True)
+            if not EARLY_DP:
+                dp = rows.inner(head_v, do_tile, scores.PRECISION)
+            dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok, True)
             ds = p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, is_saved, 0.0))
-            ds = _product_gradient(scores, chain, sequence, product, ds, head, row, column, row_ok, column_ok, True)
-            rows = queries if other_q.ACCESS is None else parts.fetch(other_q, batch, head, start, sequence.queries, BM)
-            k_totals = parts.add_weighted(k_totals, parts.narrowed(chain, ds), rows, scores.PRECISION)
+            ds = _qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
+            operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
+            dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION)
     if partial is None:
-        parts.write(dk, k_totals, batch, first_head, column, sequence.keys, scores.keys)
-        parts.write(dv, v_totals, batch, first_head, column, sequence.keys, scores.keys)
+        rows.write(dk, dk_acc, batch, first_head, column, sequence.keys, scores.keys)
+        rows.write(dv, dv_acc, batch, first_head, column, sequence.keys, scores.keys)
     else:
-        slot = (owner.to(tl.int64) * scores.keys + column) * splits + turn % splits
-        _leave(dk, partial[0], slot, k_totals, column < scores.keys)
-        _leave(dv, partial[1], slot, v_totals, column < scores.keys)
+        slot = (batch_head.to(tl.int64) * scores.keys + column) * splits + turn % splits
+        _store_partial(dk, partial[0], slot, dk_acc, column < scores.keys)
+        _store_partial(dv, partial[1], slot, dv_acc, column < scores.keys)
 
 
 @triton.jit
-def _leave(x, partial, slot, totals, ok):
+def _store_partial(x, partial, slot, acc, ok):
     if x.ACCESS is not None:
-        for part in tl.static_range(len(totals)):
+        for chunk in tl.static_range(len(acc)):
             tl.store(
-                partial + slot * x.DEPTH + parts.depths(x, part), totals[part], ok & (parts.depths(x, part) < x.DEPTH)
+                partial + slot * x.HEAD_DIM + rows.columns(x, chunk),
+                acc[chunk],
+                ok & (rows.columns(x, chunk) < x.HEAD_DIM),
             )
 
 
 @triton.jit
-def merge_keys(scores, x, partial, splits, heads, BN: tl.constexpr):
+def sdpa_bwd_merge(scores, x, partial, splits, heads, BN: tl.constexpr):
     """Adds up the splits of dK or dV."""
-    owner, block = parts.deal(tl.program_id(0), tl.cdiv(scores.keys, BN), scores.batch * heads, 1)
-    sequence, column = parts.sequence_of(scores, owner // heads), block * BN + tl.arange(0, BN)[:, None]
-    first, totals = partial + (owner.to(tl.int64) * scores.keys + column) * splits * x.DEPTH, ()
-    for part in tl.static_range(len(x.PARTS)):
-        depth, total = parts.depths(x, part), tl.zeros((BN, x.PARTS[part][1]), tl.float32)
+    batch_head, block = scoring.schedule(tl.program_id(0), tl.cdiv(scores.keys, BN), scores.batch * heads, 1)
+    sequence = scoring.sequence_of(scores, batch_head // heads)
+    column = block * BN + tl.arange(0, BN)[:, None]
+    first = partial + (batch_head.to(tl.int64) * scores.keys + column) * splits * x.HEAD_DIM
+    acc = ()
+    for chunk in tl.static_range(len(x.CHUNKS)):
+        depth = rows.columns(x, chunk)
+        total = tl.zeros((BN, x.CHUNKS[chunk][1]), tl.float32)
         for split in range(splits):
-            total += tl.load(first + split * x.DEPTH + depth, (column < scores.keys) & (depth < x.DEPTH), 0.0)
-        totals += (total,)
-    parts.write(x, totals, sequence.batch, owner % heads * x.GROUP, column, sequence.keys, scores.keys)
+            total += tl.load(first + split * x.HEAD_DIM + depth, (column < scores.keys) & (depth < x.HEAD_DIM), 0.0)
+        acc += (total,)
+    rows.write(x, acc, sequence.batch, batch_head % heads * x.GROUP, column, sequence.keys, scores.keys)
 
 
 @triton.jit
@@ -261,7 +280,7 @@ def _sharer(scores, matrix, sharer, SUMMED: tl.constexpr):
 
 
 @triton.jit
-def bias_gradient(
+def sdpa_bwd_dbias(
     scores,
     chain,
     q,
@@ -272,60 +291,71 @@ def bias_gradient(
     C: tl.constexpr,
     matrices,
     steps,
-    chunk,
+    share,
     SUMMED: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
 ):
-    """A program has one tile of dBias, and takes a `chunk` of the `steps` blocks of scores that add to it.
+    """A program has one tile of dBias, and takes a `share` of the `steps` blocks of scores that add to it.
 
     SUMMED says along which of the four axes the bias is broadcast. Split s of matrix b is the result s * matrices + b.
     """
-    down, across = tl.cdiv(scores.queries, BM), tl.cdiv(scores.keys, BN)
-    result, m_block, n_block = tile_at(tl.program_id(0), 1 if SUMMED[2] else down, 1 if SUMMED[3] else across, 8)
-    summed_down, summed_across = down if SUMMED[2] else 1, across if SUMMED[3] else 1
-    total, first = tl.zeros((BM, BN), tl.float32), result // matrices * chunk
-    for step in range(first, tl.minimum(first + chunk, steps)):
-        batch, head = _sharer(scores, result % matrices, step // (summed_down * summed_across), SUMMED)
-        m0, n0 = (m_block + step // summed_across % summed_down) * BM, (n_block + step % summed_across) * BN
-        sequence = parts.sequence_of(scores, batch)
-        low, high = parts.key_span(scores, sequence, m0, m0 + BM, BN)
+    tiles_m = tl.cdiv(scores.queries, BM)
+    tiles_n = tl.cdiv(scores.keys, BN)
+    result, m_block, n_block = grouped_tile(
+        tl.program_id(0), 1 if SUMMED[2] else tiles_m, 1 if SUMMED[3] else tiles_n, 8
+    )
+    summed_m = tiles_m if SUMMED[2] else 1
+    summed_n = tiles_n if SUMMED[3] else 1
+    total = tl.zeros((BM, BN), tl.float32)
+    first = result // matrices * share
+    for step in range(first, tl.minimum(first + share, steps)):
+        batch, head = _sharer(scores, result % matrices, step // (summed_m * summed_n), SUMMED)
+        m0 = (m_block + step // summed_n % summed_m) * BM
+        n0 = (n_block + step % summed_n) * BN
+        sequence = scoring.sequence_of(scores, batch)
+        low, high = scoring.key_span(scores, sequence, m0, m0 + BM, BN)
         if (low <= n0) & (n0 < high):
-            row, column = m0 + tl.arange(0, BM)[:, None], n0 + tl.arange(0, BN)[None, :]
-            row_ok, column_ok = row < sequence.queries, column < sequence.keys
+            row = m0 + tl.arange(0, BM)[:, None]
+            column = n0 + tl.arange(0, BN)[None, :]
+            row_ok = row < sequence.queries
+            column_ok = column < sequence.keys
             saved = _saved_at(chain, _saved_rows(scores, chain, sequence)[0], head, row)
-            queries = parts.fetch(q, parts.place_of(q, batch), head, m0, sequence.queries, BM)
-            keys = parts.fetch(k, parts.place_of(k, batch), head, n0, sequence.keys, BN)
-            product = parts.inner(queries, keys, scores.PRECISION)
-            stats = tl.load(saved, row_ok, 0.0)
-            p = _softmax(scores, sequence, product, stats, True, head, row, column, 0, False, False)
-            incoming = parts.fetch(do, parts.place_of(do, batch), head, m0, sequence.queries, BM)
-            values = parts.fetch(v, parts.place_of(v, batch), head, n0, sequence.keys, BN)
-            dp = parts.inner(incoming, values, scores.PRECISION)
-            dp = parts.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
+            q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
+            k_tile = rows.fetch(k, rows.base_of(k, batch), head, n0, sequence.keys, BN)
+            qk = rows.inner(q_tile, k_tile, scores.PRECISION)
+            lse = tl.load(saved, row_ok, 0.0)
+            p = _softmax(scores, sequence, qk, lse, True, head, row, column, 0, False, False)
+            do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
+            v_tile = rows.fetch(v, rows.base_of(v, batch), head, n0, sequence.keys, BN)
+            dp = rows.inner(do_tile, v_tile, scores.PRECISION)
+            dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
             total += p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, row_ok, 0.0))
     if SUMMED[2]:
         total = tl.sum(total, 0, keep_dims=True)
     if SUMMED[3]:
         total = tl.sum(total, 1, keep_dims=True)
-    m, n = m_block * BM + tl.arange(0, total.shape[0])[:, None], n_block * BN + tl.arange(0, total.shape[1])[None, :]
+    m = m_block * BM + tl.arange(0, total.shape[0])[:, None]
+    n = n_block * BN + tl.arange(0, total.shape[1])[None, :]
     C(c, total, result, m, n, True, m < (1 if SUMMED[2] else scores.queries), n < (1 if SUMMED[3] else scores.keys))
 
 
 @triton.jit
-def sink_gradient(
+def sdpa_bwd_dsink(
     scores, chain, sink, SINK: tl.constexpr, c, C: tl.constexpr, sharers, SUMMED: tl.constexpr, BM: tl.constexpr
 ):
     """A program has one sink, which `sharers` matrices of scores have in common."""
     total = tl.zeros((BM,), tl.float32)
     for sharer in range(sharers):
         batch, head = _sharer(scores, tl.program_id(0), sharer, SUMMED)
-        sequence, score = parts.sequence_of(scores, batch), SINK(sink, batch, head, True, True)
+        sequence = scoring.sequence_of(scores, batch)
+        score = SINK(sink, batch, head, True, True)
         saved_rows, _ = _saved_rows(scores, chain, sequence)
         for m0 in range(0, sequence.queries, BM):
             row = m0 + tl.arange(0, BM)
-            saved, ok = _saved_at(chain, saved_rows, head, row), row < sequence.queries
-            stats = tl.load(saved, ok, 0.0)
-            weight = tl.exp2((score - stats) * LOG2_E if scores.factor is None else score * LOG2_E - stats)
+            saved = _saved_at(chain, saved_rows, head, row)
+            ok = row < sequence.queries
+            lse = tl.load(saved, ok, 0.0)
+            weight = tl.exp2((score - lse) * LOG2_E if scores.factor is None else score * LOG2_E - lse)
             total -= tl.where(ok, weight * tl.load(saved + chain.pitch, ok, 0.0), 0.0)
     C(c, tl.sum(total), tl.program_id(0), True)

@@ -1,0 +1,211 @@
+"""Configs of attention's kernels. A tile of scores has `m` queries and `n` keys."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ....graph.types import DataType
+from ....runtime.targets import Target
+from ..ir.launch import Config
+from ..ir.scalars import cdiv, power_of_two
+from .settings import flag
+from .tables import Table
+
+_CACHED_BYTES = 16 << 20
+"""Of operands that programs which run together may share, so that they stay in the last-level cache."""
+_WAVES_OF_PROGRAMS = 4
+"""How many times over the programs of one group of heads should fill the card."""
+_FEW_QUERIES = 128
+"""Below it, the query heads of one KV head share a tile."""
+_DECODE_ROWS = 32
+"""Up to here, the forward pass is bound by memory."""
+_FEW_KEYS = 128
+_BLOCKS_WORTH_A_SPLIT = 16
+_BIAS_BLOCKS_WORTH_A_SPLIT = 4
+_WIDEST_DK_AND_DV = 320
+"""The most columns of dK and dV together that stay in one program's registers."""
+
+
+@dataclass(frozen=True)
+class AttentionConfig(Config):
+    m: int
+    n: int
+
+
+@dataclass(frozen=True)
+class ForwardConfig(AttentionConfig):
+    tunable = ("m", "n", "warps", "stages", "splits", "variant")
+
+    splits: int = 1
+    """The programs that share the keys of one block of queries, as in flash-decoding."""
+    tma: bool = flag(alias="copy")
+    pack_gqa: bool = flag(alias="pack")
+    """The query heads of one KV head share a tile."""
+
+
+@dataclass(frozen=True)
+class DqConfig(AttentionConfig):
+    tunable = ("m", "n", "warps", "stages", "variant")
+
+    tma: bool = flag(alias="copy")
+
+
+@dataclass(frozen=True)
+class DkDvConfig(AttentionConfig):
+    tunable = ("m", "n", "warps", "stages", "splits", "variant")
+
+    splits: int = 1
+    """The programs that share the queries of one block of keys."""
+    tma: bool = flag(alias="copy")
+    early_dp: bool = flag(alias="early")
+    """The GEMM for dP starts before the softmax."""
+
+
+@dataclass(frozen=True)
+class DbiasConfig(AttentionConfig):
+    tunable = ("m", "n", "warps", "splits")
+
+    splits: int = 1
+
+
+C = TypeVar("C", bound=AttentionConfig)
+ByHeadDim = Mapping[int, Sequence[C]]
+"""By the largest head_dim served, best first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionTable(Table):
+    forward: ByHeadDim[ForwardConfig]
+    dq: ByHeadDim[DqConfig]
+    dk_dv: ByHeadDim[DkDvConfig]
+    decode_stages: tuple[int, ...] = (1, 2)
+    """Best first."""
+    fallback_stages: int = 1
+    """Of the small tiles that serve FLOAT and the head_dims that are not listed."""
+    mfma_size: int = 0
+    """For the configs that name none."""
+    has_tile_for_few_keys: bool = False
+    """Whether a narrow, deeply pipelined tile pays in cross-attention to a short prompt."""
+
+
+@dataclass(frozen=True)
+class AttentionProblem:
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    head_dim: int
+    head_dim_v: int
+    dtype: DataType
+    """Of the operands of the matrix units."""
+    is_plain: bool
+    """Whether a block of scores needs no registers beyond its own."""
+    is_causal: bool
+    """Whether the band has a right bound, so that blocks of queries differ in their work."""
+
+    @property
+    def widest(self) -> int:
+        return max(self.head_dim, self.head_dim_v)
+
+
+def forward_configs(problem: AttentionProblem, target: Target, group: int) -> list[ForwardConfig]:
+    """`group` query heads share K and V."""
+    table = AttentionTable.of(target)
+    listed = _listed(table.forward, ForwardConfig, problem, table)
+    pack = group if problem.queries < _FEW_QUERIES else 1
+    rows = problem.queries * pack
+
+    def programs(config: ForwardConfig) -> int:
+        return max(problem.batch * problem.heads // pack * cdiv(rows, config.m), 1)
+
+    def splits(config: ForwardConfig) -> int:
+        to_fill = (5 * target.compute_units + 2 * programs(config)) // (5 * programs(config))  # rounds up from 0.6
+        return max(min(to_fill, problem.keys // (_BLOCKS_WORTH_A_SPLIT * power_of_two(config.m, high=64))), 1)
+
+    if rows <= _DECODE_ROWS and problem.dtype != DataType.FLOAT and problem.head_dim <= 256:
+        m, n = 16 if rows <= 16 else 32, 64 if problem.head_dim <= 128 else 32
+        listed = [ForwardConfig(m, n, stages=stages, mfma_size=table.mfma_size) for stages in table.decode_stages]
+    elif problem.keys <= _FEW_KEYS and table.has_tile_for_few_keys and listed[0].m >= 64:
+        listed = [ForwardConfig(64, 32 if problem.dtype.bits == 8 else 16, stages=3), *listed]
+    elif not problem.is_plain:
+        listed = [_within(config, 64, 64) for config in listed]
+    elif rows <= 64 or programs(listed[0]) < target.compute_units:
+        listed = sorted(listed, key=lambda config: config.m)
+    return [replace(config, splits=splits(config), pack_gqa=pack > 1) for config in dict.fromkeys(listed)]
+
+
+def dq_configs(problem: AttentionProblem, target: Target) -> list[DqConfig]:
+    table = AttentionTable.of(target)
+    listed = _listed(table.dq, DqConfig, problem, table)
+    return listed if problem.is_plain else [_within(listed[0], 64, 32)]
+
+
+def dk_dv_configs(problem: AttentionProblem, target: Target, group: int) -> list[DkDvConfig]:
+    """Each program sums over `group` query heads. With fewer programs than compute units, that sum is split."""
+    table = AttentionTable.of(target)
+    listed = _listed(table.dk_dv, DkDvConfig, problem, table)
+
+    def splits(config: DkDvConfig) -> int:
+        programs = max(problem.batch * problem.heads // group * cdiv(problem.keys, config.n), 1)
+        worthwhile = group * problem.queries // (_BLOCKS_WORTH_A_SPLIT * config.m)
+        return max(min(2 * target.compute_units // programs, worthwhile), 1)
+
+    listed = listed if problem.is_plain else [_within(listed[0], 32, 64)]
+    return [replace(config, splits=splits(config)) for config in listed]
+
+
+def fits_dk_and_dv(problem: AttentionProblem) -> bool:
+    """Whether one kernel can accumulate both."""
+    return problem.head_dim + problem.head_dim_v <= _WIDEST_DK_AND_DV
+
+
+def dbias_config(problem: AttentionProblem, target: Target) -> DbiasConfig:
+    table = AttentionTable.of(target)
+    like = _within(_listed(table.dq, DqConfig, problem, table)[0], 64, 32)
+    return DbiasConfig(like.m, like.n, warps=like.warps, mfma_size=like.mfma_size)
+
+
+def dbias_splits(tiles: int, blocks: int, target: Target) -> int:
+    """For this many tiles of dBias, to each of which this many blocks of scores add."""
+    return max(min(2 * target.compute_units // max(tiles, 1), blocks // _BIAS_BLOCKS_WORTH_A_SPLIT), 1)
+
+
+def heads_in_flight(problem: AttentionProblem, target: Target, heads: int, blocks: int, streamed_rows: int) -> int:
+    """The size of the groups in which `heads`, counted over the batch, are scheduled. Each head has `blocks` programs,
+    which stream this many rows of two operands.
+
+    Under a causal mask the long blocks must start early, so a group goes block by block, longest first. It fills the
+    card several times over, and beyond that it is as large as fits the cache.
+    """
+    if not problem.is_causal:
+        return 1
+    bits_per_head = streamed_rows * (problem.head_dim + problem.head_dim_v) * problem.dtype.bits
+    to_fit = 8 * _CACHED_BYTES // max(bits_per_head, 1)
+    to_fill = _WAVES_OF_PROGRAMS * target.compute_units // max(blocks, 1)
+    groups = max(heads // max(max(to_fit, to_fill) // target.xcds, 1), 1)
+    return max(cdiv(heads, groups), 1)
+
+
+def safe_step(step: int, resident_rows: int, computed_widths: Collection[int], target: Target) -> int:
+    """How many keys or queries a loop may take at a time, if it keeps computed operands of these widths.
+
+    Such an operand stays in registers. Where the block of scores has its shape, a faulty assembler overwrites it.
+    """
+    if not target.miscompiles_mma_registers or resident_rows < 64:
+        return step
+    return next(other for other in (step, max(step // 2, 32), 32, 64, 16) if other not in computed_widths)
+
+
+def _listed(by_head_dim: ByHeadDim[C], kind: type[C], problem: AttentionProblem, table: AttentionTable) -> list[C]:
+    """FLOAT and the largest heads get the smallest tiles."""
+    listed = next((configs for most, configs in by_head_dim.items() if problem.widest <= most), None)
+    if problem.dtype == DataType.FLOAT or not listed:
+        row_bytes = problem.widest * problem.dtype.bits // 8
+        side = 32 if row_bytes <= 256 else 16
+        listed = [kind(side, side, warps=4 if problem.widest <= 128 else 8, stages=table.fallback_stages)]
+    return [replace(config, mfma_size=config.mfma_size or table.mfma_size) for config in listed]
+
+
+def _within(config: C, m: int, n: int) -> C:
+    warps = config.warps if config.m <= m and config.n <= n else min(config.warps, 4)
+    return replace(config, m=min(config.m, m), n=min(config.n, n), warps=warps, max_registers=0)
