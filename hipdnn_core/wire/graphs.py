@@ -16,6 +16,8 @@ from .nodes import add_node, node_record, our_type, wire_member
 from .schema import Record
 
 API_VERSION = (1, 4, 0)
+_CU_SEQ_LEN_VERSION = (1, 6, 0)
+"""A branch of hipDNN stamps this on attention with cumulative lengths, which we read."""
 """The newest version of hipDNN's engine API whose graphs we understand."""
 
 _ANNEX = "annex"
@@ -76,10 +78,14 @@ def graph_record(graph: OpGraph, graph_id: uuid.UUID | None = None) -> Record:
     }
 
 
+def _has_cu_seq_len(node: Record) -> bool:
+    return any((node["attributes"] or {}).get(f"cu_seq_len_{side}_tensor_uid") is not None for side in ("q", "kv"))
+
+
 def graph_from(record: Record) -> OpGraph:
     """The validated graph."""
     needed = tuple((record["min_required_engine_api_version"] or {}).values())
-    if needed > API_VERSION:
+    if needed > (_CU_SEQ_LEN_VERSION if any(map(_has_cu_seq_len, record["nodes"])) else API_VERSION):
         needs, have = (".".join(map(str, version)) for version in (needed, API_VERSION))
         raise GraphError(ErrorCode.UNSUPPORTED_GRAPH_FORMAT, f"the graph needs engine API {needs}, but we have {have}")
     nodes = [node for node in record["nodes"] if custom.operation_of(node) != _ANNEX]

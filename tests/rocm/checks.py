@@ -64,6 +64,12 @@ def spill_faults(built):
             yield f"{code.name} spills {spills} registers"
 
 
+def hostcall_faults(built):
+    for _, code in built.kernels():
+        if any(argument[".value_kind"] == "hidden_hostcall_buffer" for argument in code.kernel[".args"]):
+            yield f"{code.name} asks for a hostcall buffer, which needs PCIe atomics"
+
+
 def matrix_faults(built):
     if built.multiplies:
         name = "v_mfma" if built.target.arch.startswith("gfx9") else "v_wmma"
@@ -92,5 +98,7 @@ def argument_faults(built):
 
 
 def faults(built, may_spill=False):
-    checks = target_faults, lds_faults, matrix_faults, argument_faults, *([] if may_spill else [spill_faults])
+    checks = [target_faults, lds_faults, hostcall_faults, matrix_faults, argument_faults] + [spill_faults] * (
+        not may_spill
+    )
     return [fault for check in checks for fault in check(built)]

@@ -4,10 +4,12 @@ from dataclasses import replace
 from zlib import crc32
 
 import pytest
+import triton
+from packaging.version import Version
 
 from cudnn_compat._tools.bench import LISTED, OTHER, graph_of
 from hipdnn_core import DataType, find_target
-from hipdnn_core.engines.gpu.backend import compiler
+from hipdnn_core.engines.gpu.backend import binaries, compiler
 from hipdnn_core.testing.cases import CASES, Builder
 from tests.rocm.checks import TARGETS, Built, faults, spill_faults
 
@@ -79,6 +81,16 @@ def test_a_wrong_limit_of_lds_is_found_and_the_right_one_shrinks_the_tiles():
 def test_a_spill_is_found():
     knobs = {"tile_m": 128, "tile_n": 128, "tile_k": 16, "warps": 2}
     assert "spills" in only_fault(Built.of(scaled_product(), find_target("gfx1201"), knobs))
+
+
+def test_a_hostcall_buffer_is_found_and_a_pipelined_product_asks_for_none(monkeypatch):
+    graph, target = scaled_product(1024), find_target("gfx950")
+    assert faults(Built.of(graph, target, {"stages": 2, "splits": 1})) == []
+    if Version(triton.__version__) >= Version("3.8"):  # older ones have no asynchronous copies by default
+        monkeypatch.setattr(compiler, "_AMD_OPTIONS", {})
+        monkeypatch.setattr(binaries, "_toolchain", lambda: "without our options")
+        assert "hostcall" in only_fault(Built.of(graph, target, {"stages": 3, "splits": 1}))
+        binaries.binary_of.cache_clear()
 
 
 def test_a_product_without_the_matrix_units_is_found():

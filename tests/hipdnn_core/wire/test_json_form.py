@@ -55,6 +55,17 @@ def test_a_byte_order_mark_and_line_ends_change_nothing(encoding, newline):
         assert (graph.name, graph.key()) == ("größte", read_graph(json.dumps(by_hand())).key())
 
 
+def test_attention_with_cumulative_lengths_may_be_stamped_1_6():
+    graph = json.loads(write_graph_json(CASES["sdpa/window"].on(DataType.HALF, "packed").lowered()))
+    graph["min_required_engine_api_version"]["minor"] = 6
+    with pytest.raises(GraphError, match=r"needs engine API 1\.6\.0"):
+        read_graph(json.dumps(graph))
+    batch = graph["tensors"][0]["dims"][0]
+    graph["tensors"].append(described(99, [batch + 1, 1, 1, 1], [1] * 4) | {"data_type": "int32"})
+    graph["nodes"][0]["inputs"] |= {"cu_seq_len_q_tensor_uid": 99, "cu_seq_len_kv_tensor_uid": 99}
+    assert read_graph(json.dumps(graph)).nodes[0]["cu_seq_len_q"].uid == 99
+
+
 def test_the_forms_of_hipdnns_older_files_are_read():
     graph = by_hand()
     graph["compute_type"] = graph.pop("compute_data_type")

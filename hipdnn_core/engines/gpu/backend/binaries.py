@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import os
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from ....runtime.tensor_maps import MapFormat
 from ..codegen.entry import Source
 
 _KEPT_IN_MEMORY = 1024
+_TRITON_SETTINGS = "TRITON_HIP_", "AMDGCN_", "TRITON_DEBUG", "TRITON_PTXAS_", "PTXAS_OPTIONS", "DISABLE_LLVM_OPT"
+"""How the names start of the environment variables that change Triton's code."""
 
 
 @dataclass(eq=False)
@@ -68,7 +71,7 @@ def binary_of(source: Source, target: Target) -> Binary:
 
 @cache
 def _toolchain() -> str:
-    """A digest of all else that decides a kernel's code: our source, and Triton's build."""
+    """A digest of all else that decides a kernel's code: our source, and Triton's build and settings."""
     triton = importlib.util.find_spec("triton")
     if triton is None or triton.origin is None:
         raise unsupported(
@@ -76,7 +79,8 @@ def _toolchain() -> str:
         )
     theirs = Path(triton.origin)
     build = [library.stat().st_size for library in sorted(theirs.parent.glob("_C/libtriton*"))]
-    return hashlib.sha256(repr((engine_digest(), theirs.read_bytes(), build)).encode()).hexdigest()
+    settings = sorted(each for each in os.environ.items() if each[0].startswith(_TRITON_SETTINGS))
+    return hashlib.sha256(repr((engine_digest(), theirs.read_bytes(), build, settings)).encode()).hexdigest()
 
 
 @cache

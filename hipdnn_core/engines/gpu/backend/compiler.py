@@ -19,6 +19,9 @@ from ....runtime.tensor_maps import MapFormat
 from ..codegen.entry import Source
 from .ptxas import has_two_layouts_at_one_address, reassembled
 
+_AMD_OPTIONS = {"llvm_fn_attrs": "amdgpu-no-hostcall-ptr"}
+"""No kernel calls the host, but with Triton 3.8's asynchronous copies LLVM cannot tell, and asks for a hostcall buffer.
+HIP refuses that where PCIe atomics are off. Older Tritons ignore the option."""
 _lock = threading.RLock()
 
 
@@ -48,7 +51,7 @@ def compiled(source: Source, target: Target) -> Any:
     with defined(source) as function, triton.knobs.compilation.scope():
         triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
         signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
-        options = {"enable_fp_fusion": True, **dict(source.options)}
+        options = {"enable_fp_fusion": True, **(_AMD_OPTIONS if target.is_amd else {}), **dict(source.options)}
         request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
         try:
             try:

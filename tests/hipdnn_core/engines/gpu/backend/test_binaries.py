@@ -101,6 +101,14 @@ def test_the_key_covers_what_changes_the_code_and_nothing_else(folder, monkeypat
     assert entries() == 6
 
 
+def test_tritons_settings_are_in_the_key_and_its_folders_are_not(monkeypatch):
+    plain = binaries._toolchain.__wrapped__()
+    monkeypatch.setenv("TRITON_CACHE_DIR", "elsewhere")
+    assert binaries._toolchain.__wrapped__() == plain
+    monkeypatch.setenv("TRITON_HIP_USE_ASYNC_COPY", "0")
+    assert binaries._toolchain.__wrapped__() != plain
+
+
 def test_eight_threads_build_at_once(folder):
     with ThreadPoolExecutor(8) as pool:
         codes = list(pool.map(code, ["relu", "abs"] * 4))
