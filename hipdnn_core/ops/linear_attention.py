@@ -15,7 +15,7 @@ from enum import Enum, IntEnum
 from typing import Any
 
 from ..graph.layout import Shape
-from ..graph.node import Attr, Node, Op
+from ..graph.node import Api, Attr, Node, Op
 from ..graph.types import DataType
 from .declaration import declare
 
@@ -27,7 +27,6 @@ GUARD_MARGIN = 1 / 32
 GUARD_TOLERANCE = 4
 """In units of the data type's epsilon: how far rounding may take a guarded beta beyond that spread."""
 
-FAMILIES = ("gdn", "kda", "gdn2", "gdp", "mamba2")
 GRADIENTS = {
     "q": "dq",
     "k": "dk",
@@ -263,7 +262,7 @@ def _input_dims(r: Recurrence) -> dict[str, list[Shape]]:
         return node[port].dims[-2] if port in node else 0
 
     def rows(port: str) -> int:
-        return node[port].dims[0] if port in node else 0
+        return node[port].dims[0] if port in node.inputs else 0
 
     gate = (r.heads, r.key_dim) if r.has_channel_gates else (r.heads,)
     like_o = [(r.tokens, r.heads, r.value_dim)]
@@ -408,16 +407,35 @@ _MAMBA2: dict[Pass, _Signature] = {
     ),
 }
 
+_TITLES = {
+    "gdn": "Gated DeltaNet",
+    "kda": "Kimi delta attention",
+    "gdn2": "Gated DeltaNet 2",
+    "gdp": "Gated DeltaProduct",
+    "mamba2": "Mamba-2",
+}
+_PASS_TITLES = {
+    Pass.FORWARD: "",
+    Pass.BACKWARD: ": the gradient of each input",
+    Pass.SUMMARY: ": each sequence's final state and transition, for context parallelism",
+    Pass.SUMMARY_BACKWARD: ": the gradient of each sequence's initial state, and its transposed transition",
+}
+
 
 def _declare(family: str, kind: Pass, inputs: str, options: str, outputs: str) -> None:
     def infer(node: Node) -> None:
         _infer(node)
 
     infer.__name__ = family + kind.value
+    infer.__doc__ = f"{_TITLES[family]} on packed tokens{_PASS_TITLES[kind]}."
+    # hipDNN has the forward passes of gdn and kda, without the composed state.
+    gives = "o final_state state_checkpoints" if infer.__name__ in ("gdn", "kda") else None
+    api = Api(gives=gives, default_outputs=lambda values: wanted_outputs(op, values))
     attrs: dict[str, Any] = {name: _OPTIONS.get(name, _OFF) for name in options.split()}
-    LINEAR_ATTENTION_OPS[declare(inputs, outputs, needs_compute_type=False, **attrs)(infer)] = family, kind
+    op = declare(inputs, outputs, needs_compute_type=False, api=api, **attrs)(infer)
+    LINEAR_ATTENTION_OPS[op] = family, kind
 
 
-for _family in FAMILIES:
+for _family in _TITLES:
     for _kind, _signature in (_MAMBA2 if _family == "mamba2" else _delta_rule(_family)).items():
         _declare(_family, _kind, *_signature)
