@@ -103,7 +103,9 @@ __all__ = [
 if _TYPE_CHECKING:
     from . import cudnn_frontend as cudnn_frontend
     from . import experimental as experimental
+    from . import fla as fla
     from . import gemm as gemm
+    from . import linear_attention as linear_attention
     from . import ops as ops
     from . import torch as torch
     from .sdpa.fwd import torch_op as _torch_op
@@ -113,7 +115,7 @@ else:
 
     def __getattr__(name: str) -> _Any:
         """These load on first use: all but the first import torch."""
-        if name in ("cudnn_frontend", "experimental", "gemm", "ops", "torch"):
+        if name in ("cudnn_frontend", "experimental", "fla", "gemm", "linear_attention", "ops", "torch"):
             return _importlib.import_module(f"{__name__}.{name}")
         if name == "sdpa_torch":
             return _importlib.import_module(f"{__name__}.sdpa.fwd.torch_op").sdpa

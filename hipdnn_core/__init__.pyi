@@ -53,11 +53,32 @@ from hipdnn_core.ops.convolution import ConvolutionMode as ConvolutionMode
 from hipdnn_core.native.attributes import ConvolutionWgradAttributes as ConvolutionWgradAttributes
 from hipdnn_core.native.attributes import DbnWeightAttributes as DbnWeightAttributes
 from hipdnn_core.ops.attention import DiagonalAlignment as DiagonalAlignment
+from hipdnn_core.ops.linear_attention import GateDomain as GateDomain
+from hipdnn_core.native.attributes import Gdn2Attributes as Gdn2Attributes
+from hipdnn_core.native.attributes import Gdn2BwdAttributes as Gdn2BwdAttributes
+from hipdnn_core.native.attributes import Gdn2SummaryAttributes as Gdn2SummaryAttributes
+from hipdnn_core.native.attributes import Gdn2SummaryBwdAttributes as Gdn2SummaryBwdAttributes
+from hipdnn_core.native.attributes import GdnAttributes as GdnAttributes
+from hipdnn_core.native.attributes import GdnBwdAttributes as GdnBwdAttributes
+from hipdnn_core.native.attributes import GdnSummaryAttributes as GdnSummaryAttributes
+from hipdnn_core.native.attributes import GdnSummaryBwdAttributes as GdnSummaryBwdAttributes
+from hipdnn_core.native.attributes import GdpAttributes as GdpAttributes
+from hipdnn_core.native.attributes import GdpBwdAttributes as GdpBwdAttributes
+from hipdnn_core.native.attributes import GdpSummaryAttributes as GdpSummaryAttributes
+from hipdnn_core.native.attributes import GdpSummaryBwdAttributes as GdpSummaryBwdAttributes
 from hipdnn_core.native.attributes import GenstatsAttributes as GenstatsAttributes
 from hipdnn_core.native.attributes import InstancenormAttributes as InstancenormAttributes
 from hipdnn_core.native.attributes import InstancenormBackwardAttributes as InstancenormBackwardAttributes
+from hipdnn_core.native.attributes import KdaAttributes as KdaAttributes
+from hipdnn_core.native.attributes import KdaBwdAttributes as KdaBwdAttributes
+from hipdnn_core.native.attributes import KdaSummaryAttributes as KdaSummaryAttributes
+from hipdnn_core.native.attributes import KdaSummaryBwdAttributes as KdaSummaryBwdAttributes
 from hipdnn_core.native.attributes import LayernormAttributes as LayernormAttributes
 from hipdnn_core.native.attributes import LayernormBackwardAttributes as LayernormBackwardAttributes
+from hipdnn_core.native.attributes import Mamba2Attributes as Mamba2Attributes
+from hipdnn_core.native.attributes import Mamba2BwdAttributes as Mamba2BwdAttributes
+from hipdnn_core.native.attributes import Mamba2SummaryAttributes as Mamba2SummaryAttributes
+from hipdnn_core.native.attributes import Mamba2SummaryBwdAttributes as Mamba2SummaryBwdAttributes
 from hipdnn_core.native.attributes import MatmulAttributes as MatmulAttributes
 from hipdnn_core.native.attributes import MoeGroupedMatmulAttributes as MoeGroupedMatmulAttributes
 from hipdnn_core.native.attributes import MoeGroupedMatmulBwdAttributes as MoeGroupedMatmulBwdAttributes
@@ -122,6 +143,19 @@ __all__ = [
     "ErrorCode",
     "Executable",
     "FloatConstraint",
+    "GateDomain",
+    "Gdn2Attributes",
+    "Gdn2BwdAttributes",
+    "Gdn2SummaryAttributes",
+    "Gdn2SummaryBwdAttributes",
+    "GdnAttributes",
+    "GdnBwdAttributes",
+    "GdnSummaryAttributes",
+    "GdnSummaryBwdAttributes",
+    "GdpAttributes",
+    "GdpBwdAttributes",
+    "GdpSummaryAttributes",
+    "GdpSummaryBwdAttributes",
     "GenstatsAttributes",
     "Graph",
     "GraphError",
@@ -131,12 +165,20 @@ __all__ = [
     "InstancenormAttributes",
     "InstancenormBackwardAttributes",
     "IntConstraint",
+    "KdaAttributes",
+    "KdaBwdAttributes",
+    "KdaSummaryAttributes",
+    "KdaSummaryBwdAttributes",
     "KernelCache",
     "Knob",
     "KnobSetting",
     "KnobValueType",
     "LayernormAttributes",
     "LayernormBackwardAttributes",
+    "Mamba2Attributes",
+    "Mamba2BwdAttributes",
+    "Mamba2SummaryAttributes",
+    "Mamba2SummaryBwdAttributes",
     "MatmulAttributes",
     "MoeGroupedMatmulAttributes",
     "MoeGroupedMatmulBwdAttributes",

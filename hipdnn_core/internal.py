@@ -6,12 +6,14 @@ Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
 from .exports import exported_names
 from .graph.errors import UnsetTypeError
 from .graph.model import GraphModel
+from .graph.node import Op
 from .graph.types import NUMPY_TYPES
 from .graph.validation import check_tensor, preview
 from .native.attributes import CLASSES as ATTRIBUTE_CLASSES
 from .native.attributes import ENUMS as OPTION_ENUMS
 from .native.operation import operation
 from .native.results import returns_error
+from .ops import linear_attention
 from .ops.custom_reduction import add_custom_reduction
 from .ops.score_mod import traced_score_mods
 from .program.executable import Executable
@@ -29,6 +31,7 @@ __all__ = [
     "OPTION_ENUMS",
     "Executable",
     "GraphModel",
+    "Op",
     "PlanEntry",
     "Program",
     "UnsetTypeError",
@@ -37,6 +40,7 @@ __all__ = [
     "data_type_of",
     "exported_names",
     "layout_of",
+    "linear_attention",
     "load_libraries",
     "mapped_hips",
     "operation",

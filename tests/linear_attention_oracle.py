@@ -117,13 +117,18 @@ def expected(op, t, options):
         leaves = {port: t[port].requires_grad_() for port in GRADIENTS if port in t}
         d_final = t.get("d_final_state", torch.zeros_like(starts)).clone()
         if "following_state_grad" in t:
-            d_final[-1] = fold(family, d_final[-1], t["following_state_grad"].flip(0), t["following_transition"].flip(0))
+            d_final[-1] = fold(
+                family, d_final[-1], t["following_state_grad"].flip(0), t["following_transition"].flip(0)
+            )
         ends = forward(family, t, options)
         loss = (ends["o"] * t["do"]).sum() + (ends["final_state"] * d_final).sum()
         gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
         results = {GRADIENTS[port]: gradient for port, gradient in zip(leaves, gradients)}
     if "summary" in kind:
-        zeros, eye = t["k"].new_zeros(rows, heads, key_dim), torch.eye(key_dim).double().expand(sequences, heads, -1, -1)
+        zeros, eye = (
+            t["k"].new_zeros(rows, heads, key_dim),
+            torch.eye(key_dim).double().expand(sequences, heads, -1, -1),
+        )
         unwritten = {port: x for port, x in t.items() if port != "w"} | {"v": zeros, "initial_state": eye}
         matrices = forward(family, unwritten, options)["final_state"]
         results["transition"] = matrices[..., 0, 0].log2() if family == "mamba2" else matrices

@@ -29,6 +29,8 @@ def all_stubs():
         "cudnn_compat.cudnn_frontend": package_stub,
         "cudnn_compat.cudnn_frontend.graph": package_stub,
         "cudnn_compat._python.node_types": node_types_stub,
+        "cudnn_compat._python.ops.linear_attention": linear_attention_methods_stub,
+        "cudnn_compat.linear_attention.ops": functions_stub,
     }
     stubs = {}
     for name, make in makers.items():
@@ -91,6 +93,27 @@ def node_types_stub(module):
     yield from ["from enum import Enum", "\nclass NodeType(Enum):"]
     yield from (f"    {member.name} = {member.value}" for member in module.NodeType)
     yield from (f"\n{name}: {kind}" for name, kind in module_annotations(module))
+
+
+def linear_attention_methods_stub(module):
+    yield from ["from typing import Any", "from hipdnn_core import GateDomain", "from ..tensors import tensor"]
+    yield from ["from .base import OpFamily", "NVIDIA_NAMES: dict[str, str]"]
+    yield from ["def gate_domain_named(name: str) -> GateDomain: ...", "\nclass LinearAttentionOps(OpFamily):"]
+    for op in module.linear_attention.LINEAR_ATTENTION_OPS:
+        method = getattr(module.LinearAttentionOps, op.name)
+        kinds = {name: "str" if name == "gate_domain" else attr.kind.__name__ for name, attr in op.attrs.items()}
+        names = list(inspect.signature(method).parameters)[1:-3]
+        listed = ", ".join(f"{name}: {kinds.get(name, 'tensor')} | None = None" for name in names)
+        keywords = 'name: str = "", compute_data_type: Any = None, out_dims: Any = None'
+        yield f"    def {op.name}(self, {listed}, *, {keywords}) -> list[tensor | Any]:"
+        yield f'        """{method.__doc__}"""'
+
+
+def functions_stub(module):
+    yield from ["from typing import Any", "import torch", f"__all__ = {module.__all__}"]
+    for name in module.__all__:
+        function = getattr(module, name)
+        yield from [f"def {name}{inspect.signature(function)} -> Any:", f'    """{function.__doc__}"""']
 
 
 def module_annotations(module):

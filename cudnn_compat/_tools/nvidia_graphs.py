@@ -7,7 +7,8 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from hipdnn_core import DataType, GraphModel, Node, TensorAttributes
+from hipdnn_core import DataType, GateDomain, GraphModel, Node, TensorAttributes
+from hipdnn_core.internal import linear_attention
 from hipdnn_core.testing.builder import POINTWISE_METHODS
 
 _POINTWISE_NAMES = {mode: name for name, mode in POINTWISE_METHODS.items()}
@@ -58,6 +59,7 @@ _KEYWORDS_OF = {
     "sdpa_fp8_backward": _ATTENTION,
     "sdpa_mxfp8": _ATTENTION | _BAND,
     "sdpa_mxfp8_backward": _ATTENTION | _pairs("o:o_f16"),
+    **{op.name: _pairs("do:dO o_pre:O_pre") for op in linear_attention.LINEAR_ATTENTION_OPS},
 }
 """The same for single methods."""
 _PASSED_OUTPUTS = ("max", "sum_exp", "rng_dump", "dbias", "dsink_token")
@@ -119,6 +121,8 @@ class _Translation:
         return twin
 
     def _value(self, value: Any) -> Any:
+        if isinstance(value, GateDomain):
+            return value.name.lower()
         if isinstance(value, Enum):
             kind = type(value).__name__
             return getattr(getattr(self._cudnn, _ENUMS.get(kind, kind)), value.name)

@@ -16,6 +16,7 @@ from hipdnn_core.ops.causal_conv1d import CausalConv1dActivation as CausalConv1d
 from hipdnn_core.ops.convolution import ConvolutionMode as ConvolutionMode_t
 from hipdnn_core.graph.types import DataType as DataType_t
 from hipdnn_core.ops.attention import DiagonalAlignment as DiagonalAlignment_t
+from hipdnn_core.ops.linear_attention import GateDomain as GateDomain_t
 from hipdnn_core.ops.moe import MoeGroupedMatmulMode as MoeGroupedMatmulMode_t
 from hipdnn_core.ops.norms import NormFwdPhase as NormFwdPhase_t
 from hipdnn_core.ops.resample import PaddingMode as PaddingMode_t
@@ -32,6 +33,7 @@ __all__ = [
     "ConvolutionMode_t",
     "DataType_t",
     "DiagonalAlignment_t",
+    "GateDomain_t",
     "HeurMode_t",
     "KernelCache",
     "Knob",

@@ -52,6 +52,46 @@ class Operations:
         """Returns dx."""
     def conv_wgrad(self, dy: _Operand, x: _Operand, attributes: ops.ConvolutionWgradAttributes, /) -> TensorAttributes:
         """Returns dw."""
+    def gdn(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.GdnAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns o, final_state, state_checkpoints. Gated DeltaNet on packed tokens."""
+    def gdn_bwd(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.GdnBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns dq, dk, dv, dg, dbeta, d_initial_state, d_a_log, d_dt_bias. Gated DeltaNet on packed tokens: the gradient of each input."""
+    def gdn_summary(self, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.GdnSummaryAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns final_state, transition. Gated DeltaNet on packed tokens: each sequence's final state and transition, for context parallelism."""
+    def gdn_summary_bwd(self, q: _Operand, k: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.GdnSummaryBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns d_initial_state, transition. Gated DeltaNet on packed tokens: the gradient of each sequence's initial state, and its transposed transition."""
+    def kda(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.KdaAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns o, final_state, state_checkpoints. Kimi delta attention on packed tokens."""
+    def kda_bwd(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.KdaBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns dq, dk, dv, dg, dbeta, d_initial_state, d_a_log, d_dt_bias. Kimi delta attention on packed tokens: the gradient of each input."""
+    def kda_summary(self, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.KdaSummaryAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns final_state, transition. Kimi delta attention on packed tokens: each sequence's final state and transition, for context parallelism."""
+    def kda_summary_bwd(self, q: _Operand, k: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.KdaSummaryBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns d_initial_state, transition. Kimi delta attention on packed tokens: the gradient of each sequence's initial state, and its transposed transition."""
+    def gdn2(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, w: _Operand, cu_seqlens: _Operand, attributes: ops.Gdn2Attributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns o, final_state, state_checkpoints, composed_initial_state. Gated DeltaNet 2 on packed tokens."""
+    def gdn2_bwd(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, w: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.Gdn2BwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns dq, dk, dv, dg, dbeta, dw, d_initial_state, d_a_log, d_dt_bias. Gated DeltaNet 2 on packed tokens: the gradient of each input."""
+    def gdn2_summary(self, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, w: _Operand, cu_seqlens: _Operand, attributes: ops.Gdn2SummaryAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns final_state, transition. Gated DeltaNet 2 on packed tokens: each sequence's final state and transition, for context parallelism."""
+    def gdn2_summary_bwd(self, q: _Operand, k: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.Gdn2SummaryBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns d_initial_state, transition. Gated DeltaNet 2 on packed tokens: the gradient of each sequence's initial state, and its transposed transition."""
+    def gdp(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.GdpAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns o, final_state, state_checkpoints, composed_initial_state. Gated DeltaProduct on packed tokens."""
+    def gdp_bwd(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.GdpBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns dq, dk, dv, dg, dbeta, d_initial_state, d_a_log, d_dt_bias. Gated DeltaProduct on packed tokens: the gradient of each input."""
+    def gdp_summary(self, k: _Operand, v: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, attributes: ops.GdpSummaryAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns final_state, transition. Gated DeltaProduct on packed tokens: each sequence's final state and transition, for context parallelism."""
+    def gdp_summary_bwd(self, q: _Operand, k: _Operand, g: _Operand, beta: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.GdpSummaryBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns d_initial_state, transition. Gated DeltaProduct on packed tokens: the gradient of each sequence's initial state, and its transposed transition."""
+    def mamba2(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, a: _Operand, cu_seqlens: _Operand, attributes: ops.Mamba2Attributes, /) -> tuple[TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns o, final_state, state_checkpoints, o_pre, composed_initial_state. Mamba-2 on packed tokens."""
+    def mamba2_bwd(self, q: _Operand, k: _Operand, v: _Operand, g: _Operand, a: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.Mamba2BwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any, TensorAttributes | Any]:
+        """Returns dq, dk, dv, dg, da, d_initial_state, d_dt_bias, dd, dz. Mamba-2 on packed tokens: the gradient of each input."""
+    def mamba2_summary(self, k: _Operand, v: _Operand, g: _Operand, a: _Operand, cu_seqlens: _Operand, attributes: ops.Mamba2SummaryAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns final_state, transition. Mamba-2 on packed tokens: each sequence's final state and transition, for context parallelism."""
+    def mamba2_summary_bwd(self, q: _Operand, k: _Operand, g: _Operand, a: _Operand, cu_seqlens: _Operand, do: _Operand, attributes: ops.Mamba2SummaryBwdAttributes, /) -> tuple[TensorAttributes, TensorAttributes | Any]:
+        """Returns d_initial_state, transition. Mamba-2 on packed tokens: the gradient of each sequence's initial state, and its transposed transition."""
     def matmul(self, a: _Operand, b: _Operand, attributes: ops.MatmulAttributes, /) -> TensorAttributes:
         """Returns c. An override gives each batch its own M, N or K; what lies outside its M x N is set to `padding`."""
     @overload

@@ -136,6 +136,16 @@ def wanted_outputs(op: Op, arguments: Mapping[str, Any]) -> list[str]:
     return [name for name, port in op.outputs.items() if port.optional and asked[name]]
 
 
+def output_type(node: Node, port: str) -> DataType:
+    """For an output that is given none. NOT_SET while the input that decides it has none."""
+    sources = dict.fromkeys(("o", "o_pre", "state_checkpoints"), "k")
+    _, kind = LINEAR_ATTENTION_OPS[node.op]
+    if kind in (Pass.FORWARD, Pass.BACKWARD):
+        sources |= {"final_state": "initial_state", **{gradient: name for name, gradient in GRADIENTS.items()}}
+    source = node.inputs.get(sources.get(port, ""))
+    return source.dtype if source else DataType.FLOAT
+
+
 def _infer(node: Node) -> None:
     _check_ranks_and_types(node)
     _check_options(node)
@@ -143,12 +153,12 @@ def _infer(node: Node) -> None:
     _check_heads(recurrence)
     for port, accepted in _input_dims(recurrence).items():
         if port in node.inputs and node[port].dims not in accepted:
-            shapes = " or ".join(str(list(dims)) for dims in dict.fromkeys(accepted))
+            shapes = " or ".join(str(list(shape)) for shape in dict.fromkeys(accepted))
             raise node.invalid(f"{port} is {node[port]}; {_sizes(recurrence)}, its dims must be {shapes}")
-    for port, (dims, dtype) in _results(recurrence).items():
-        node.produce(port, dims)
-        if port in node.outputs:
-            node[port].dtype = node[port].dtype or dtype
+    dims = _output_dims(recurrence)
+    for port, tensor in node.outputs.items():
+        node.produce(port, dims[port])
+        tensor.dtype = tensor.dtype or output_type(node, port)
     if recurrence.option("overwrite_initial_state") or "state_indices" in node:
         _check_in_place(node, recurrence.kind)
 
@@ -212,7 +222,10 @@ def _check_options(node: Node) -> None:
     present = {*node.inputs, *node.outputs, *(name for name, value in node.options.items() if value)}
     needs = list(_NEEDS)
     if kind is Pass.FORWARD:
-        needs += [("checkpoint_every_n_tokens", "state_checkpoints"), ("state_checkpoints", "checkpoint_every_n_tokens")]
+        needs += [
+            ("checkpoint_every_n_tokens", "state_checkpoints"),
+            ("state_checkpoints", "checkpoint_every_n_tokens"),
+        ]
     if kind is Pass.BACKWARD:
         needs.append(("z", "o_pre"))
     for first, second in needs:
@@ -295,25 +308,24 @@ def _transition_dims(r: Recurrence) -> Shape:
     return (r.heads, r.key_dim, r.key_dim) if r.erases else (r.heads,)
 
 
-def _results(r: Recurrence) -> dict[str, tuple[Shape, DataType]]:
-    """The dims of each output, and its type unless it is given one."""
-    node, data_type = r.node, r.node["k"].dtype
-    states = (r.sequences, *r.state_dims), DataType.FLOAT
+def _output_dims(r: Recurrence) -> dict[str, Shape]:
+    node = r.node
     if r.kind is Pass.BACKWARD:
-        return {name: (node[port].dims, node[port].dtype) for port, name in GRADIENTS.items() if port in node}
-    if r.kind is not Pass.FORWARD:
-        transitions = (r.sequences, *_transition_dims(r)), DataType.FLOAT
-        return {"final_state": states, "d_initial_state": states, "transition": transitions}
-    if initial := node.get("initial_state"):
-        states = initial.dims, initial.dtype
-    results = dict.fromkeys(("o", "o_pre"), ((r.tokens, r.heads, r.value_dim), data_type))
-    results |= {"final_state": states, "composed_initial_state": ((1, *r.state_dims), DataType.FLOAT)}
+        return {gradient: node[port].dims for port, gradient in GRADIENTS.items() if port in node}
+    dims: dict[str, Shape] = {
+        **dict.fromkeys(("o", "o_pre"), (r.tokens, r.heads, r.value_dim)),
+        **dict.fromkeys(("final_state", "d_initial_state"), (r.sequences, *r.state_dims)),
+        "composed_initial_state": (1, *r.state_dims),
+        "transition": (r.sequences, *_transition_dims(r)),
+    }
+    if "state_indices" in node:
+        dims["final_state"] = node["initial_state"].dims
     if r.checkpoint_interval:
         partial_blocks = 0 if r.option("checkpoint_after_block") else r.sequences
         needed = max(r.tokens * r.updates // r.checkpoint_interval + partial_blocks, 1)
         declared = node["state_checkpoints"].dims[:1]  # a caller who knows the lengths may declare just their rows
-        results["state_checkpoints"] = (*(declared or [needed]), *r.state_dims), data_type
-    return results
+        dims["state_checkpoints"] = *(declared or [needed]), *r.state_dims
+    return dims
 
 
 def _check_in_place(node: Node, kind: Pass) -> None:

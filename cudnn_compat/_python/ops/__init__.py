@@ -2,6 +2,7 @@
 
 from .attention import AttentionOps
 from .convolution import ConvolutionOps
+from .linear_attention import LinearAttentionOps
 from .matmul import MatmulOps
 from .moe import MoeOps
 from .norms import NormOps
@@ -15,6 +16,7 @@ from .views import ViewOps
 class Ops(
     AttentionOps,
     ConvolutionOps,
+    LinearAttentionOps,
     MatmulOps,
     MoeOps,
     NormOps,

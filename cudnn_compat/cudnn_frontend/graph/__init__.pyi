@@ -25,11 +25,31 @@ from hipdnn_core.native.attributes import ConvolutionDgradAttributes as Conv_dgr
 from hipdnn_core.native.attributes import ConvolutionFpropAttributes as Conv_fprop_attributes
 from hipdnn_core.native.attributes import ConvolutionWgradAttributes as Conv_wgrad_attributes
 from hipdnn_core.native.attributes import DbnWeightAttributes as DBN_weight_attributes
+from hipdnn_core.native.attributes import Gdn2Attributes as Gdn2_attributes
+from hipdnn_core.native.attributes import Gdn2BwdAttributes as Gdn2_bwd_attributes
+from hipdnn_core.native.attributes import Gdn2SummaryAttributes as Gdn2_summary_attributes
+from hipdnn_core.native.attributes import Gdn2SummaryBwdAttributes as Gdn2_summary_bwd_attributes
+from hipdnn_core.native.attributes import GdnAttributes as Gdn_attributes
+from hipdnn_core.native.attributes import GdnBwdAttributes as Gdn_bwd_attributes
+from hipdnn_core.native.attributes import GdnSummaryAttributes as Gdn_summary_attributes
+from hipdnn_core.native.attributes import GdnSummaryBwdAttributes as Gdn_summary_bwd_attributes
+from hipdnn_core.native.attributes import GdpAttributes as Gdp_attributes
+from hipdnn_core.native.attributes import GdpBwdAttributes as Gdp_bwd_attributes
+from hipdnn_core.native.attributes import GdpSummaryAttributes as Gdp_summary_attributes
+from hipdnn_core.native.attributes import GdpSummaryBwdAttributes as Gdp_summary_bwd_attributes
 from hipdnn_core.native.attributes import GenstatsAttributes as Genstats_attributes
 from hipdnn_core.native.attributes import InstancenormAttributes as Instancenorm_attributes
 from hipdnn_core.native.attributes import InstancenormBackwardAttributes as Instancenorm_backward_attributes
+from hipdnn_core.native.attributes import KdaAttributes as Kda_attributes
+from hipdnn_core.native.attributes import KdaBwdAttributes as Kda_bwd_attributes
+from hipdnn_core.native.attributes import KdaSummaryAttributes as Kda_summary_attributes
+from hipdnn_core.native.attributes import KdaSummaryBwdAttributes as Kda_summary_bwd_attributes
 from hipdnn_core.native.attributes import LayernormAttributes as Layernorm_attributes
 from hipdnn_core.native.attributes import LayernormBackwardAttributes as Layernorm_backward_attributes
+from hipdnn_core.native.attributes import Mamba2Attributes as Mamba2_attributes
+from hipdnn_core.native.attributes import Mamba2BwdAttributes as Mamba2_bwd_attributes
+from hipdnn_core.native.attributes import Mamba2SummaryAttributes as Mamba2_summary_attributes
+from hipdnn_core.native.attributes import Mamba2SummaryBwdAttributes as Mamba2_summary_bwd_attributes
 from hipdnn_core.native.attributes import MatmulAttributes as Matmul_attributes
 from hipdnn_core.native.attributes import MoeGroupedMatmulAttributes as Moe_grouped_matmul_attributes
 from hipdnn_core.native.attributes import MoeGroupedMatmulBwdAttributes as Moe_grouped_matmul_bwd_attributes
@@ -71,12 +91,32 @@ __all__ = [
     "Conv_wgrad_attributes",
     "DBN_weight_attributes",
     "DiagonalBandMask_attributes",
+    "Gdn2_attributes",
+    "Gdn2_bwd_attributes",
+    "Gdn2_summary_attributes",
+    "Gdn2_summary_bwd_attributes",
+    "Gdn_attributes",
+    "Gdn_bwd_attributes",
+    "Gdn_summary_attributes",
+    "Gdn_summary_bwd_attributes",
+    "Gdp_attributes",
+    "Gdp_bwd_attributes",
+    "Gdp_summary_attributes",
+    "Gdp_summary_bwd_attributes",
     "Genstats_attributes",
     "Graph",
     "Instancenorm_attributes",
     "Instancenorm_backward_attributes",
+    "Kda_attributes",
+    "Kda_bwd_attributes",
+    "Kda_summary_attributes",
+    "Kda_summary_bwd_attributes",
     "Layernorm_attributes",
     "Layernorm_backward_attributes",
+    "Mamba2_attributes",
+    "Mamba2_bwd_attributes",
+    "Mamba2_summary_attributes",
+    "Mamba2_summary_bwd_attributes",
     "Matmul_attributes",
     "Moe_grouped_matmul_attributes",
     "Moe_grouped_matmul_bwd_attributes",

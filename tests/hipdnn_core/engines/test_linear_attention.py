@@ -128,7 +128,9 @@ def test_a_pools_other_rows_stay_untouched(lengths, engine):
     values = draw_inputs("gdn", problem, np.random.default_rng(0)) | {"state_indices": np.array([2, -1, 2**32])}
     inputs, got = run("gdn", values, NORM, engine)
     del inputs["state_indices"]
-    inputs["initial_state"] = inputs["initial_state"][[2, 0, 0]] * inputs["g"].new_tensor([1, 0, 0])[:, None, None, None]
+    inputs["initial_state"] = (
+        inputs["initial_state"][[2, 0, 0]] * inputs["g"].new_tensor([1, 0, 0])[:, None, None, None]
+    )
     want = expected("gdn", inputs, NORM)
     assert np.isnan(got["final_state"][:2]).all()
     assert rms_error(got["final_state"][2], want["final_state"][0]) < 2e-2

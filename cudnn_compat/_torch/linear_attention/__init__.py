@@ -1,0 +1,1 @@
+"""Linear attention for PyTorch: signatures, operators, the public functions, and the adapter for fla."""
