@@ -5,6 +5,7 @@ import numpy as np
 from ..graph.model import GraphModel
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
+from ..ops.linear_attention import LINEAR_ATTENTION_OPS
 
 TOLERANCES = {
     DataType.DOUBLE: 1e-11,
@@ -76,3 +77,29 @@ def sums_of_rounded_terms(graph: GraphModel) -> set[TensorAttributes]:
         elif not found.isdisjoint(node.inputs.values()):
             found.update(node.outputs.values())
     return found
+
+
+def recurrent_results(graph: GraphModel) -> dict[TensorAttributes, float]:
+    """Linear attention's results, and what is computed from them, each with its `slack` for `assert_rms_close`.
+
+    In bfloat16 that gives the limits of NVIDIA's tests: 2e-2 forward, and 4e-2 for gradients.
+    """
+    found: dict[TensorAttributes, float] = {}
+    for node in graph.nodes:
+        slacks = [found[tensor] for tensor in node.inputs.values() if tensor in found]
+        if node.op in LINEAR_ATTENTION_OPS:
+            slacks.append(2.5 if "do" in node else 1.25)
+        if slacks:
+            found |= dict.fromkeys(node.outputs.values(), max(slacks))
+    return found
+
+
+def assert_rms_close(got: np.ndarray, want: np.ndarray, precision: DataType, slack: float, what: object) -> None:
+    """For a result with many roundings behind it: RMS error over RMS value, within `slack` times the tolerance."""
+    with np.errstate(invalid="ignore"):
+        got, want = got.astype(np.float64), want.astype(np.float64)
+    finite = np.isfinite(want)
+    assert_close(np.where(finite, 0, got), np.where(finite, 0, want), precision, what)
+    error, size = np.linalg.norm(got[finite] - want[finite]), np.linalg.norm(want[finite])
+    if not error <= (limit := slack * TOLERANCES.get(precision, 0)) * size:
+        raise Mismatch(f"{what} is off by {error:.3g} in norm, which is over {limit:.3g} of its norm of {size:.3g}")

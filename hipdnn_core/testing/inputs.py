@@ -13,6 +13,7 @@ from ..graph.model import OpGraph
 from ..graph.node import Node
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
+from ..ops import linear_attention
 from ..ops.attention import Attention, describe
 from ..ops.moe import routed_rows
 from ..ops.resample import axes_of, indexes_window
@@ -150,6 +151,25 @@ def _resample_backward(draw: _Draw, node: Node) -> None:
         draw.give(index, places)
 
 
+def _packed_sequences(draw: _Draw, node: Node, tokens: int) -> None:
+    if offsets := node.get("cu_seqlens"):
+        draw.give(offsets, [0, *np.sort(draw.random.integers(0, tokens + 1, max(offsets.volume - 2, 0))), tokens])
+    if "state_indices" in node:
+        draw.give(node["state_indices"], draw.random.permutation(node["initial_state"].dims[0]))
+
+
+def _linear_attention(draw: _Draw, node: Node) -> None:
+    """Gates that decay, and keys and betas with which the state does not grow."""
+    r = linear_attention.describe(node)
+    _packed_sequences(draw, node, r.tokens)
+    is_linear = r.option("gate_domain") is linear_attention.GateDomain.LINEAR
+    longest = r.key_dim**-0.5
+    ranges = {"g": (0.8, 1) if is_linear or not r.erases else (-0.2, 0), "a": (-0.2, 0), "k": (-longest, longest)}
+    for port, (low, high) in (ranges | {"beta": (0, 1)}).items():
+        if port in node:
+            draw.give(node[port], uniform(node[port], low, high, draw.random))
+
+
 _RULES: dict[str, Callable[[_Draw, Node], None]] = {
     "sdpa": _attention,
     "sdpa_backward": _attention,
@@ -159,4 +179,5 @@ _RULES: dict[str, Callable[[_Draw, Node], None]] = {
     "reduction": _row_groups,
     "block_scale_quantize": _row_groups,
     "resample_backward": _resample_backward,
+    **{op.name: _linear_attention for op in linear_attention.LINEAR_ATTENTION_OPS},
 }

@@ -6,9 +6,10 @@ from ..engines.reference.engine import ReferenceEngine
 from ..graph.model import OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
+from ..ops.linear_attention import LINEAR_ATTENTION_OPS
 from ..program.executable import Executable
 from ..runtime.device import Device
-from .comparison import TOLERANCES, Mismatch, assert_close, sums_of_rounded_terms
+from .comparison import TOLERANCES, Mismatch, assert_close, assert_rms_close, recurrent_results, sums_of_rounded_terms
 from .execution import build_for, build_reference, run_plan
 from .inputs import global_test_seed, seeded_inputs
 from .memory import POISON, TensorArena
@@ -37,11 +38,13 @@ def verify_plan(executable: Executable, seed: int | None = None, skew: int = 0) 
 
 
 def compare_outputs(graph: OpGraph, got: dict[int, np.ndarray], want: dict[int, np.ndarray]) -> None:
-    precisions, local = _precisions(graph), sums_of_rounded_terms(graph)
+    precisions, local, slacks = _precisions(graph), sums_of_rounded_terms(graph), recurrent_results(graph)
     for tensor in graph.outputs:
-        assert_close(
-            got[tensor.get_uid()], want[tensor.get_uid()], precisions[tensor], tensor, is_local=tensor in local
-        )
+        uid = tensor.get_uid()
+        if tensor in slacks:
+            assert_rms_close(got[uid], want[uid], precisions[tensor], slacks[tensor], tensor)
+        else:
+            assert_close(got[uid], want[uid], precisions[tensor], tensor, is_local=tensor in local)
 
 
 def _holds(tensor: TensorAttributes, values: np.ndarray, poison: int) -> np.ndarray:
@@ -57,9 +60,16 @@ def _check_written(executable: Executable, inputs: dict[int, np.ndarray], got: d
         again = run_plan(executable, inputs, poison=0)
         for tensor, held in suspects.items():
             missed = held & _holds(tensor, again[tensor.get_uid()], 0)
-            if missed.any() and (tensor.ragged_offset is None or missed.all()):
+            if missed.any() and (not _is_written_in_part(executable.graph, tensor) or missed.all()):
                 first = tuple(map(int, np.argwhere(missed)[0]))
                 raise Mismatch(f"{missed.sum()} elements of {tensor} were not written; the first is at {first}")
+
+
+def _is_written_in_part(graph: OpGraph, tensor: TensorAttributes) -> bool:
+    """Ragged data, a pool of states, and checkpoints have room that the lengths or indices may leave unused."""
+    node = graph.producers[tensor]
+    is_pool = "state_indices" in node and tensor is node.get("final_state")
+    return tensor.ragged_offset is not None or is_pool or tensor is node.get("state_checkpoints")
 
 
 def _precisions(graph: OpGraph) -> dict[TensorAttributes, DataType]:
@@ -69,6 +79,8 @@ def _precisions(graph: OpGraph) -> dict[TensorAttributes, DataType]:
         earlier = [found[tensor] for tensor in node.inputs.values() if tensor in found]
         if node.op.name.startswith("sdpa"):  # the probabilities are rounded to it
             earlier.append(node["q"].dtype)
+        if node.op in LINEAR_ATTENTION_OPS:  # and so is the state, for each GEMM
+            earlier.append(node["k"].dtype)
         for tensor in node.outputs.values():
             types = [tensor.dtype] if tensor.dtype.is_integer else [tensor.dtype, node.compute_type, *earlier]
             found[tensor] = max(types, key=lambda dtype: TOLERANCES.get(dtype, 0))

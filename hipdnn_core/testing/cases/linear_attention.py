@@ -13,9 +13,6 @@ from ...ops import OPS
 from ...ops.linear_attention import GRADIENTS, LINEAR_ATTENTION_OPS, GateDomain, wanted_outputs
 from .table import Builder, case
 
-RMS_TOLERANCE = 2e-2
-GRADIENT_RMS_TOLERANCE = 4e-2
-"""In bfloat16, as NVIDIA's tests have them. Finer types get as much less as their own tolerance is."""
 _RANKS = 2
 """How many other ranks' summaries are folded in."""
 
@@ -106,8 +103,7 @@ def declare_node(
             blocks = np.diff(values["cu_seqlens"]) * options.get("num_householder", 1)
             blocks = blocks / options["checkpoint_every_n_tokens"]
             dims = int((np.floor if options.get("checkpoint_after_block") else np.ceil)(blocks).sum()), *dims[1:]
-        rms = GRADIENT_RMS_TOLERANCE if op.endswith("_bwd") else RMS_TOLERANCE
-        c.output(tensor, dims, types.get(port, wide), precision=c.dtype, rms_in_bfloat16=rms)
+        c.output(tensor, dims, types.get(port, wide), precision=c.dtype)
     return tensors | outputs
 
 

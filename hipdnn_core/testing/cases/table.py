@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ...graph.layout import packed_strides
 from ...graph.types import DataType
 from ..builder import GraphBuilder, Nodes
-from ..comparison import assert_close, sums_of_rounded_terms
+from ..comparison import assert_close, assert_rms_close, recurrent_results, sums_of_rounded_terms
 
 FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16)
 LAYOUTS = ("packed", "permuted", "padded")
@@ -71,8 +71,12 @@ class Builder(GraphBuilder):
 
     def check(self, got: Mapping[int, np.ndarray], want: Mapping[int, np.ndarray]) -> None:
         local = {tensor.uid for tensor in sums_of_rounded_terms(self.graph.model)}
+        slacks = {tensor.uid: slack for tensor, slack in recurrent_results(self.graph.model).items()}
         for uid, precision in self.precisions.items():
-            assert_close(got[uid], want[uid], precision, f"output {uid}", is_local=uid in local)
+            if uid in slacks:
+                assert_rms_close(got[uid], want[uid], precision, slacks[uid], f"output {uid}")
+            else:
+                assert_close(got[uid], want[uid], precision, f"output {uid}", is_local=uid in local)
 
 
 @dataclass(frozen=True)
