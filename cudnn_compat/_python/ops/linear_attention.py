@@ -1,6 +1,6 @@
 """The linear-attention methods of `pygraph`, made from the ops' declarations. Editors read the generated `.pyi`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -9,7 +9,7 @@ from hipdnn_core.internal import Op, linear_attention
 
 from ..errors import InvalidValueError
 from ..tensors import NOT_SET, tensor
-from .base import OpFamily, renamed
+from .base import OpFamily, OutDims, renamed
 
 NVIDIA_NAMES = {name.lower(): name for name in "O O_pre dO dQ dK dV dG dBeta dW dA dD dZ".split()}
 """For the ports whose names differ."""
@@ -30,14 +30,14 @@ class LinearAttentionOps(OpFamily):
         op: Op,
         name: str = "",
         compute_data_type: Any = None,
-        out_dims: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
+        out_dims: OutDims = None,
         **given: Any,
     ) -> list[tensor | None]:
         arguments = {key.lower(): value for key, value in given.items()}
         if arguments.get("gate_domain") is not None:
             arguments["gate_domain"] = gate_domain_named(arguments["gate_domain"])
         compute_type = NOT_SET if compute_data_type is None else compute_data_type
-        outputs = self._add(op.name, name, compute_type, linear_attention.wanted_outputs(op, arguments), **arguments)
+        outputs = self._add(op.name, name, compute_type, linear_attention.wanted_outputs(op, arguments), out_dims=out_dims, **arguments)
         for port, result in outputs.items():
             result.dtype = linear_attention.output_type(self._program.model.nodes[-1], port)
             renamed(result, NVIDIA_NAMES.get(port, port))

@@ -3,6 +3,7 @@
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
+from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
 from .moe import MoeTable
 from .reduce import ReductionTable
@@ -34,5 +35,15 @@ serve(
         dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
         dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
         mfma_size=16,
+serve(
+    "cdna",
+    LinearAttentionTable(
+        origin=_FROM_HOPPER,
+        chunk=32,
+        prepare=(PrepareConfig(128, mfma_size=16), PrepareConfig(64, mfma_size=16)),
+        gradients=(GradientsConfig(64, 32, mfma_size=16), GradientsConfig(64, 32, mfma_size=16)),
+        scan=RowsConfig(32, warps=2, stages=2, mfma_size=16),
+        wide_scan=RowsConfig(64, stages=2, mfma_size=16),
+        state_per_thread=16,
     ),
 )

@@ -3,6 +3,7 @@
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
+from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
 from .moe import MoeTable
 from .reduce import ReductionTable
@@ -27,5 +28,15 @@ serve(
         forward={128: [ForwardConfig(64, 32, stages=2)]},
         dq={128: [DqConfig(64, 32)]},
         dk_dv={128: [DkDvConfig(32, 64)]},
+serve(
+    "generic",
+    LinearAttentionTable(
+        origin=_SMALLEST,
+        chunk=16,
+        prepare=(PrepareConfig(64, warps=1), PrepareConfig(32, warps=1)),
+        gradients=(GradientsConfig(64, 16), GradientsConfig(64, 16)),
+        scan=RowsConfig(32),
+        wide_scan=RowsConfig(32),
+        state_per_thread=16,
     ),
 )

@@ -3,6 +3,7 @@
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
+from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
 from .moe import MoeTable
 from .reduce import ReductionTable
@@ -73,5 +74,15 @@ serve(
         decode_stages=(4, 3),
         fallback_stages=2,
         has_tile_for_few_keys=True,
+serve(
+    "hopper",
+    LinearAttentionTable(
+        origin=_H100,
+        chunk=64,
+        prepare=(PrepareConfig(128), PrepareConfig(64)),
+        gradients=(GradientsConfig(64, 32, warps=8, stages=2), GradientsConfig(32, 32, stages=2)),
+        scan=RowsConfig(64, stages=3),
+        wide_scan=RowsConfig(128, warps=8, stages=3),
+        state_per_thread=32,
     ),
 )

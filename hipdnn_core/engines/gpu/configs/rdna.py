@@ -3,6 +3,7 @@
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
+from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
 from .moe import MoeTable
 from .reduce import ReductionTable
@@ -46,5 +47,15 @@ serve(
         },
         dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(16, 16, warps=8)]},
         dk_dv={64: [DkDvConfig(32, 32, warps=8)], 128: [DkDvConfig(16, 16)]},
+serve(
+    "rdna",
+    LinearAttentionTable(
+        origin=_FROM_HOPPER,
+        chunk=16,
+        prepare=(PrepareConfig(64, warps=1), PrepareConfig(32, warps=1)),
+        gradients=(GradientsConfig(64, 16), GradientsConfig(64, 16)),
+        scan=RowsConfig(32),
+        wide_scan=RowsConfig(32),
+        state_per_thread=16,
     ),
 )

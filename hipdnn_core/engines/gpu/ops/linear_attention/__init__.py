@@ -1,0 +1,1 @@
+"""Linear attention: one chunked forward pass, one backward pass and one decoding kernel for all families."""
