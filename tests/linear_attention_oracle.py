@@ -67,7 +67,7 @@ def recur(family, t, options, starts):
         for token in range(start, end):
             state = state * alpha[token, :, None, :]
             for row in range(token * n, token * n + n):
-                write = (t["w"] if "w" in t else beta)[row] * v[row]
+                write = t.get("w", beta)[row] * v[row]
                 erase = 0 if family == "mamba2" else (state @ (beta[row] * k[row])[..., None])[..., 0]
                 state = state + (write - erase)[..., None] * k[row, :, None, :]
                 histories[-1].append(state)

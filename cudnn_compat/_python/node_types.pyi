@@ -50,5 +50,25 @@ class NodeType(Enum):
     SDPA_MXFP8_BWD = 46
     REDUCER_OPERANDS = 47
     CUSTOM_REDUCTION = 48
+    GDN = 49
+    GDN_BWD = 50
+    GDN_SUMMARY = 51
+    GDN_SUMMARY_BWD = 52
+    KDA = 53
+    KDA_BWD = 54
+    KDA_SUMMARY = 55
+    KDA_SUMMARY_BWD = 56
+    GDN2 = 57
+    GDN2_BWD = 58
+    GDN2_SUMMARY = 59
+    GDN2_SUMMARY_BWD = 60
+    GDP = 61
+    GDP_BWD = 62
+    GDP_SUMMARY = 63
+    GDP_SUMMARY_BWD = 64
+    MAMBA2 = 65
+    MAMBA2_BWD = 66
+    MAMBA2_SUMMARY = 67
+    MAMBA2_SUMMARY_BWD = 68
 
 NODE_TYPES: dict[str, NodeType]

@@ -11,7 +11,8 @@ from ..errors import InvalidValueError
 from ..tensors import NOT_SET, tensor
 from .base import OpFamily, OutDims, renamed
 
-NVIDIA_NAMES = {name.lower(): name for name in "O O_pre dO dQ dK dV dG dBeta dW dA dD dZ".split()}
+_CAPITALIZED = "O", "O_pre", "dO", "dQ", "dK", "dV", "dG", "dBeta", "dW", "dA", "dD", "dZ"
+NVIDIA_NAMES = {name.lower(): name for name in _CAPITALIZED}
 """For the ports whose names differ."""
 _KEYWORDS = {"name": "", "compute_data_type": None, "out_dims": None}
 
@@ -23,7 +24,7 @@ def gate_domain_named(name: str) -> GateDomain:
 
 
 class LinearAttentionOps(OpFamily):
-    """Each method takes tensors, then options; None is the default. It returns a list, with None for what is not made."""
+    """Each method takes tensors, then options; None is the default. Its list has None for what is not made."""
 
     def _add_linear_attention(
         self,
@@ -37,7 +38,9 @@ class LinearAttentionOps(OpFamily):
         if arguments.get("gate_domain") is not None:
             arguments["gate_domain"] = gate_domain_named(arguments["gate_domain"])
         compute_type = NOT_SET if compute_data_type is None else compute_data_type
-        outputs = self._add(op.name, name, compute_type, linear_attention.wanted_outputs(op, arguments), out_dims=out_dims, **arguments)
+        outputs = self._add(
+            op.name, name, compute_type, linear_attention.wanted_outputs(op, arguments), out_dims=out_dims, **arguments
+        )
         for port, result in outputs.items():
             result.dtype = linear_attention.output_type(self._program.model.nodes[-1], port)
             renamed(result, NVIDIA_NAMES.get(port, port))

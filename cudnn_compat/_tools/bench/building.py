@@ -81,9 +81,14 @@ class CudnnPlan:
         return declarations
 
 
+@dataclass(frozen=True)
+class PeerPlan:
+    """A peer that is not cuDNN. It tunes itself at its first call, which must have the GPU to itself."""
+
+
 class Built(NamedTuple):
     cell: Cell
-    plan: OurPlan | CudnnPlan | None = None
+    plan: OurPlan | CudnnPlan | PeerPlan | None = None
     """None if there is nothing to time; the cell says why."""
 
 

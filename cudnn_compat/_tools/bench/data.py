@@ -42,6 +42,11 @@ class Data:
         for name in self._outputs:
             self.tensors[name].fill_(torch.nan)
 
+    def adopt(self, results: Tensors) -> None:
+        """Take results that lie elsewhere as the outputs."""
+        for name in self._outputs:
+            self.tensors[name].copy_(results[name])
+
     def check(self) -> float:
         """The largest relative error among the outputs. Raises Mismatch if one is wrong or not written in full."""
         self._workload.clear_undefined(self.tensors)

@@ -9,7 +9,7 @@ from hipdnn_core import DataType
 
 from ..trials import Status
 from . import libraries
-from .building import CudnnPlan, OurPlan
+from .building import CudnnPlan, OurPlan, PeerPlan
 from .record import Cell
 from .workloads import Workload
 
@@ -26,7 +26,7 @@ class Measured(NamedTuple):
 @dataclass(frozen=True)
 class Measurement:
     workload: Workload
-    plan: OurPlan | CudnnPlan | None
+    plan: OurPlan | CudnnPlan | PeerPlan | None
     """None stands for eager PyTorch."""
     cell: Cell
     """What building found."""
@@ -49,7 +49,10 @@ class Measurement:
     def _measure(self, cell: Cell, card: "Card", data: "Data") -> None:
         launch = self._launcher(cell, card, data)
         replay = card.capture(launch)
-        if self.plan is not None:
+        if isinstance(self.plan, PeerPlan):
+            data.adopt(self.workload.on_peer(data.tensors)())
+            cell.error = data.check()
+        elif self.plan is not None:
             data.poison()
             replay()
             cell.error = data.check()
@@ -66,6 +69,8 @@ class Measurement:
     def _launcher(self, cell: Cell, card: "Card", data: "Data") -> Callable[[], object]:
         if self.plan is None:
             return self.workload.eager(data.tensors)
+        if isinstance(self.plan, PeerPlan):
+            return self.workload.on_peer(data.tensors)
         declarations = self.plan.load(self.workload)
         cudnn = declarations[0].cudnn
         handle = libraries.handle_of(cudnn)

@@ -13,7 +13,13 @@ from ..trials import Status
 RATIO_CAP = 1.5
 """So that a case on which cuDNN is very slow cannot hide the rest."""
 BANDWIDTH = "bytes"
-GROUPS = {"models": "model layers", "listed": "listed workloads", "other": "other shapes", "drawn": "drawn shapes"}
+GROUPS = {
+    "models": "model layers",
+    "listed": "listed workloads",
+    "other": "other shapes",
+    "linear": "linear attention, beside fla-core",
+    "drawn": "drawn shapes",
+}
 """Each group's name on the command line, and its title."""
 _OUTSIDE_FAMILY_SCORE = ("conv/stem", "conv/depthwise")
 
@@ -52,6 +58,8 @@ class Row:
     torch: list[Cell] = field(default_factory=list)
     group: str = ""
     """A key of GROUPS. Records of release 0.1.0 have only `is_listed`."""
+    peer_name: str = "cuDNN"
+    """Whose plans are in `cudnn`."""
 
     def __post_init__(self) -> None:
         self.group = self.group or ("listed" if self.is_listed else "other")

@@ -10,7 +10,7 @@ from hipdnn_core import DataType, Device
 from ..progress import note, with_progress
 from ..trials import Status
 from ..workers import Lost, run_in_workers
-from .building import Built, CudnnBuild, Knobs, OurBuild, OurPlan
+from .building import Built, CudnnBuild, Knobs, OurBuild, OurPlan, PeerPlan
 from .measuring import Measurement
 from .record import BANDWIDTH, Cell, Record, Row
 from .workloads import LISTED, Workload, group_of
@@ -20,6 +20,7 @@ from .workloads.memory import Copy
 CEILINGS: Sequence[Workload] = Copy(1 << 29), Matmul(8192, 8192, 8192), Fp8Matmul(8192, 8192, 8192)
 """What PyTorch reaches on these is taken for the most that the card can do."""
 _TILE_CHOICE = "kernel_cfg"
+_PEER_TUNING_SECONDS = 600
 _TF32 = OurPlan({"tf32": 1})
 
 
@@ -33,6 +34,7 @@ class Settings:
     profile: bool
     jobs: int
     timeout: float
+    with_fla: bool = False
 
 
 def run_workloads(workloads: Mapping[str, Workload], settings: Settings, record: Record) -> Iterator[Row]:
@@ -54,10 +56,12 @@ def run_workloads(workloads: Mapping[str, Workload], settings: Settings, record:
             *(workload.flops, workload.bytes, workload.arithmetic.name),
             *([each.cell for each in ours[name]], [each.cell for each in theirs[name]], eager),
             group=group_of(name),
+            peer_name=workload.peer,
         )
         rows.append((row, len(timed)))
 
-    cells = _measure_all(tasks, settings.timeout)
+    is_tuning = any(isinstance(task.plan, PeerPlan) for task in tasks)
+    cells = _measure_all(tasks, settings.timeout + is_tuning * _PEER_TUNING_SECONDS)
     for workload, cell in zip(ceilings, cells):
         key, amount = (workload.arithmetic.name, workload.flops) if workload.flops else (BANDWIDTH, workload.bytes)
         if cell.device_us:
@@ -95,7 +99,9 @@ def _build_all(
     described = replace(settings.device, ordinal=-1)
     has_tf32 = settings.device.target is not None and settings.device.target.has_tf32
     # cuDNN's builds are the longest, so they start first.
-    tasks: list[OurBuild | CudnnBuild] = [CudnnBuild(*each) for each in workloads.items() if settings.with_cudnn]
+    tasks: list[OurBuild | CudnnBuild] = [
+        CudnnBuild(name, each) for name, each in workloads.items() if settings.with_cudnn and each.peer == "cuDNN"
+    ]
     tasks += [
         OurBuild(name, each, _TF32, described) for name, each in workloads.items() if has_tf32 and _is_float(each)
     ]
@@ -109,7 +115,10 @@ def _build_all(
         results[id(task)] = [Built(Cell(label, Status.FAILED, result.reason))] if isinstance(result, Lost) else result
 
     ours: dict[str, list[Built]] = {name: [] for name in workloads}
-    theirs: dict[str, list[Built]] = {name: [] for name in workloads}
+    theirs = {
+        name: [Built(Cell(each.peer), PeerPlan())] * (settings.with_fla and each.peer == "fla-core")
+        for name, each in workloads.items()
+    }
     for task in tasks:
         found = results[id(task)]
         if isinstance(task, CudnnBuild):

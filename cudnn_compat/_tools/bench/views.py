@@ -8,7 +8,7 @@ from .record import BANDWIDTH, GROUPS, RATIO_CAP, Cell, Record, Row
 _COLUMNS = {
     "case": -28,
     "ours µs": 7,
-    "cuDNN µs": 8,
+    "peer µs": 8,
     "ratio": 5,
     "torch µs": 8,
     "of ceiling": 10,
@@ -18,7 +18,10 @@ _COLUMNS = {
     "workspace MiB": 13,
 }
 HEADING = aligned_line(_COLUMNS, _COLUMNS.values())
-LEGEND = "ratio is cuDNN's time over ours; a pair is ours/cuDNN's; the ceiling is a(rithmetic) or b(andwidth)"
+LEGEND = (
+    "the peer is cuDNN, or for linear/* fla-core; ratio is its time over ours; a pair is ours/the peer's; "
+    "the ceiling is a(rithmetic) or b(andwidth)"
+)
 _HOST_FIGURES = {
     "import_ms": "`import cudnn_compat`, ms",
     "declare_us": "declare an attention graph and take its `key()`, µs",
@@ -39,7 +42,7 @@ def row_text(record: Record, row: Row, with_plans: bool) -> str:
         if with_plans and cell.steps:
             lines.append(f"  {cell.plan:<20} {_time(cell):>7} {_ratio(row, cell):>15}  {' | '.join(cell.steps)}")
         lines += _kernel_lines("ours", cell)
-    lines += _kernel_lines("cuDNN", row.peer)
+    lines += _kernel_lines(row.peer_name, row.peer)
     return "\n".join(lines + [f"  {trouble}" for trouble in _troubles(row)])
 
 
@@ -61,8 +64,10 @@ def to_markdown(record: Record) -> str:
     titles = ["Case", "Shape", "Ours µs", "cuDNN µs", "Ratio", "PyTorch µs", "Share of ceiling", "Launches"]
     titles += ["Host µs, ours / cuDNN", "Build ms, ours / cuDNN", "Workspace MiB, ours / cuDNN"]
     for group, heading in GROUPS.items():
-        if rows := [_markdown_row(record, row) for row in record.rows if row.group == group]:
-            parts += [f"### {heading.capitalize()}", markdown_table([titles, *rows])]
+        if rows := [row for row in record.rows if row.group == group]:
+            table = [[title.replace("cuDNN", rows[0].peer_name) for title in titles]]
+            table += [_markdown_row(record, row) for row in rows]
+            parts += [f"### {heading.capitalize()}", markdown_table(table)]
     if len(exact := _exact_float(record)) > 1:
         parts += ["### Exact FLOAT", markdown_table(exact)]
     if troubles := [f"- `{row.name}`: {trouble}" for row in record.rows for trouble in _troubles(row)]:
@@ -75,7 +80,8 @@ def to_markdown(record: Record) -> str:
 def to_svg(record: Record) -> str:
     """A bar for each case: cuDNN's time over ours, or where cuDNN did not run, our share of the ceiling."""
     is_compared = any(row.ratio(row.default) for row in record.rows)
-    title = "cuDNN's time over ours (longer is better)" if is_compared else "Share of the card's ceiling"
+    peers = " or ".join(dict.fromkeys(f"{row.peer_name}'s" for row in record.rows))
+    title = f"{peers} time over ours (longer is better)" if is_compared else "Share of the card's ceiling"
     bars_end, par = _CHART_LEFT + round(RATIO_CAP * _CHART_UNIT), _CHART_LEFT + _CHART_UNIT
     parts = [
         tag("text", f"{title}, {record.card}", x=10, y=16, font_size=13, font_weight="bold"),
@@ -131,7 +137,7 @@ def _costs(row: Row, separator: str) -> list[str]:
 
 
 def _troubles(row: Row) -> list[str]:
-    cells = [*((f"ours ({cell.plan})", cell) for cell in row.ours), ("cuDNN", row.peer), ("PyTorch", row.eager)]
+    cells = [*((f"ours ({cell.plan})", cell) for cell in row.ours), (row.peer_name, row.peer), ("PyTorch", row.eager)]
     troubles = [f"{who} {cell.status.value}: {cell.reason}" for who, cell in cells if cell and cell.reason]
     if row.peer and " + " in row.peer.plan:
         troubles.append("cuDNN refused the single graph, and ran the work as several")

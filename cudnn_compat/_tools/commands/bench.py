@@ -6,7 +6,7 @@ the default is scored, except that FLOAT is compared like for like: our TF32 pla
 default plan with PyTorch's float32. A score is the geometric mean of cuDNN's time over ours, each ratio capped at 1.5;
 that of the listed convolutions leaves out conv/stem and conv/depthwise. The table's build times are taken with the
 caches as they are, while other plans are being built. The exit status is 1 if a default plan is refused, or any of
-ours is wrong or fails.
+ours is wrong or fails. The peer of the linear-attention cases is fla-core, where it is installed.
 """
 
 import argparse
@@ -29,17 +29,17 @@ from ..progress import note
 from ..trials import Status, positive
 from ..workers import default_jobs
 
-_SETS = "models", "listed", "other"
+_SETS = "models", "listed", "other", "linear"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-k", "--only", action="append", metavar="CASE", help="cases whose name has this text or matches this glob")
-    add("--set", choices=_SETS, action="append", help="only this group: model layers, listed workloads or other shapes")
+    add("--set", choices=_SETS, action="append", help="only this group of cases")
     add("--draw", type=positive, metavar="N", help="N new shapes of the model layers' kinds, and only what --set names")
     add("--seed", type=int, default=0, help="of --draw (%(default)s)")
     add("--list", action="store_true", help="print the cases and run nothing")
-    add("--no-peers", action="store_true", help="time neither cuDNN nor PyTorch")
+    add("--no-peers", action="store_true", help="time only our own plans")
     add("--no-torch", action="store_true", help="time PyTorch only as the peer of exact FLOAT, which is quicker")
     add("--plans", type=positive, default=0, metavar="N", help="also time our first N tile choices")
     add("--knobs", type=knobs, action="append", default=[], metavar="NAME=VALUE,...", help="one more plan of ours")
@@ -73,7 +73,10 @@ def run(args: argparse.Namespace) -> int:
         path.open("a").close()  # a bad path must not cost the run
     with_cudnn = not args.no_peers and _has_cudnn(machine)
     with_torch = not (args.no_peers or args.no_torch)
-    settings = Settings(device, with_cudnn, with_torch, args.plans, args.knobs, args.kernels, args.jobs, args.timeout)
+    with_fla = not args.no_peers and any(each.peer == "fla-core" for each in workloads.values()) and _has_fla()
+    settings = Settings(
+        device, with_cudnn, with_torch, args.plans, args.knobs, args.kernels, args.jobs, args.timeout, with_fla
+    )
     for row in run_workloads(workloads, settings, record):
         _save(record, args.json, args.svg)
         if len(record.rows) == 1:
@@ -128,6 +131,15 @@ def _has_cudnn(machine: dict[str, Any]) -> bool:
         note("nvidia-cudnn-frontend is not installed, so cuDNN is not timed and there are no scores")
         return False
     return True
+
+
+def _has_fla() -> bool:
+    is_installed = find_spec("fla") is not None
+    if is_installed:
+        note("fla-core is the peer for linear attention; on a new card it tunes itself for minutes")
+    else:
+        note("fla-core is not installed, so linear attention has no peer")
+    return is_installed
 
 
 def _save(record: Record, json: Path | None, svg: Path | None) -> None:

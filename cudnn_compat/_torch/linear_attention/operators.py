@@ -121,9 +121,9 @@ def _checked(name: str, arguments: Arguments) -> Arguments:
             found = list(arguments[port].shape)
             raise ValueError(f"{name}: {port} has dims {found}, but packed tokens need at least {rank} dims")
     for ports in _FOLDED:
-        if all(arguments.get(port) is not None and arguments[port].shape[:1] == (0,) for port in ports):
-            if ports != ("o_pre",) or arguments.get("z") is None:
-                arguments |= dict.fromkeys(ports)
+        is_empty = all(arguments.get(port) is not None and arguments[port].shape[:1] == (0,) for port in ports)
+        if is_empty and (ports != ("o_pre",) or arguments.get("z") is None):
+            arguments |= dict.fromkeys(ports)
     return arguments
 
 

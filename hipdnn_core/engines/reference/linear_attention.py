@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class _Problem:
         self.node, self.values = node, values
         self.given = {port: values.read(node[port], np.float64) for port in node.inputs if port != "state_checkpoints"}
         offsets = np.clip(values.read(node["cu_seqlens"], np.int64), 0, r.tokens) * r.updates
-        self.spans = [range(start, end) for start, end in zip(offsets[:-1], offsets[1:])]
+        self.spans = [range(start, end) for start, end in pairwise(offsets)]
         self.is_used = np.zeros(r.tokens, bool)
         for span in self.spans:
             self.is_used[span.start // r.updates : span.stop // r.updates] = True

@@ -5,6 +5,7 @@ from hipdnn_core import OpGraph
 from .attention import Attention, AttentionBackward, PagedAttention, RaggedAttention
 from .base import Declaration, Workload
 from .convolution import Convolution, DataGradient, WeightGradient
+from .linear_attention import LINEAR
 from .matmul import BiasGelu, Fp8Matmul, Matmul, Swiglu
 from .memory import BatchNormRelu, Norm, NormBackward, SiluMul
 from .models import MODELS, drawn
@@ -69,11 +70,12 @@ OTHER: dict[str, Workload] = {
 }
 """Other shapes of the same families, scored apart. They show whether the tile rules hold beyond the listed ones."""
 
-WORKLOADS = LISTED | OTHER | MODELS
+WORKLOADS = LISTED | OTHER | MODELS | LINEAR
 
 
 def group_of(name: str) -> str:
-    return "models" if name in MODELS else "listed" if name in LISTED else "other" if name in OTHER else "drawn"
+    groups = {"models": MODELS, "listed": LISTED, "other": OTHER, "linear": LINEAR}
+    return next((group for group, members in groups.items() if name in members), "drawn")
 
 
 def graph_of(name: str) -> OpGraph:

@@ -102,6 +102,8 @@ class Workload(ABC):
 
     arithmetic = BF16
     """The type whose matrix-unit rate bounds it."""
+    peer = "cuDNN"
+    """The library that it is scored against. Any other is run by `on_peer`."""
 
     @property
     @abstractmethod
@@ -136,6 +138,10 @@ class Workload(ABC):
     def varied(self, random: Random) -> Self:
         """The same kind of work, with each of its free sizes drawn anew."""
         raise NotImplementedError(f"{type(self).__name__} is not a kind of model layer")
+
+    def on_peer(self, t: Tensors) -> Eager:
+        """As `eager`, on a peer that is not cuDNN."""
+        raise NotImplementedError(f"{type(self).__name__} is run on cuDNN through its declaration")
 
     def complete(self, t: Tensors) -> None:  # noqa: B027
         """Overwrite the inputs for which noise will not do."""

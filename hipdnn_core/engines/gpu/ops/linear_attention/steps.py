@@ -88,7 +88,9 @@ class Operands:
         if self.dtype == DataType.DOUBLE:
             raise node.unsupported(f"k is {node['k']} of DOUBLE, and the kernels compute in float32")
         if r.key_dim > LARGEST_KEY_DIM:
-            raise node.unsupported(f"K is {r.key_dim}, and a state's row must fit in registers: at most {LARGEST_KEY_DIM}")
+            raise node.unsupported(
+                f"K is {r.key_dim}, and a state's row must fit in registers: at most {LARGEST_KEY_DIM}"
+            )
         if r.tokens * r.updates >= 2**30:
             raise node.unsupported(f"it has {r.tokens * r.updates} updates, and the kernels count up to 2^30")
         self.given = {port: planner.read(tensor) for port, tensor in node.inputs.items() if port != "state_checkpoints"}
@@ -195,7 +197,9 @@ class Operands:
                 "BV": config.m,
             }
 
-        self.planner.add(Kernel("recurrent.compose", configs.decode_config(self.problem, self.target), describe), epilogue)
+        self.planner.add(
+            Kernel("recurrent.compose", configs.decode_config(self.problem, self.target), describe), epilogue
+        )
         self.planner.store(result, composed := temporary(dims, DataType.FLOAT))
         return load(composed)
 

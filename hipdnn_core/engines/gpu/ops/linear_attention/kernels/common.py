@@ -227,14 +227,16 @@ def scalar_decays(x, first_row, end, head, SIZE: tl.constexpr):
 @triton.jit
 def as_summand(x, gates):
     """Gates for `decay_over`. A span's sum cancels nothing, so fp16 is exact enough beside 16-bit operands."""
-    return (gates * (LOG2_E * GATE_GAIN)).to(tl.float32 if x.TYPE == tl.float32 else tl.float16)
+    return (gates * (LOG2_E * GATE_GAIN)).to(tl.float32 if tl.float32 == x.TYPE else tl.float16)
 
 
 @triton.jit
 def decay_over(chunks, which, summands):
     """The decay of each row and channel over one of the `spans`."""
     at = tl.arange(0, chunks.SIZE)
-    return tl.exp2(dot(tl.load(chunks.spans + (which * chunks.SIZE + at[:, None]) * chunks.SIZE + at[None, :]), summands))
+    return tl.exp2(
+        dot(tl.load(chunks.spans + (which * chunks.SIZE + at[:, None]) * chunks.SIZE + at[None, :]), summands)
+    )
 
 
 @triton.jit

@@ -10,8 +10,11 @@ import triton
 import triton.language as tl
 
 from .common import (
+    FROM_START,
     KEY_NORM,
     QUERY_NORM,
+    TO_END,
+    TO_MIDDLE,
     as_summand,
     chunk_at,
     decay_over,
@@ -28,9 +31,6 @@ from .common import (
     load_w,
     pairs_across_middle,
     scalar_decays,
-    FROM_START,
-    TO_END,
-    TO_MIDDLE,
     tile,
 )
 

@@ -5,10 +5,14 @@ import triton.language as tl
 
 from .common import (
     ERASE,
+    FROM_START,
+    GATE_GAIN,
     KEY,
     KEY_NORM,
     QUERY,
     QUERY_NORM,
+    TO_END,
+    TO_MIDDLE,
     WRITE,
     as_summand,
     chunk_at,
@@ -23,10 +27,6 @@ from .common import (
     load_q,
     pairs_across_middle,
     scalar_decays,
-    FROM_START,
-    TO_END,
-    TO_MIDDLE,
-    GATE_GAIN,
     tile,
 )
 
@@ -35,7 +35,7 @@ from .common import (
 def fill_spans(spans, SIZE: tl.constexpr):
     """Matrices whose row i picks a span of rows, so that a GEMM with the gates sums those.
 
-    At a level, blocks of 2^(level + 1) rows are halved, and row i spans the gates between itself and its block's middle.
+    At a level, blocks of 2^(level + 1) rows are halved, and row i spans the gates from itself to its block's middle.
     A pair of rows in the two halves then decays by the product of their two decays, neither of which is over 1.
     """
     which = tl.program_id(0)
@@ -53,7 +53,7 @@ def _inverted(x, lower, i, j, SIZE: tl.constexpr):
 
     fp16 keeps three bits more than bfloat16, and the entries are near 1 unless the recurrence itself diverges.
     """
-    TYPE: tl.constexpr = tl.float32 if x.TYPE == tl.float32 else tl.float16
+    TYPE: tl.constexpr = tl.float32 if tl.float32 == x.TYPE else tl.float16
     inverse = tl.where(i == j, 1.0, tl.where(pairs_across_middle(i, j, 0), -lower, 0.0))
     negated = (-lower).to(TYPE)
     for level in range(1, levels_of(SIZE)):
