@@ -22,10 +22,10 @@ def _absent(source: str, subject: str, difference: str, advice: str, patterns: s
 
 KERNEL_PACKAGES = _absent(
     "cuDNN",
-    "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `frost`, `fla`, `engines`, most of `ops`, `gemm` and `sdpa`",
+    "Kernel packages: `NSA`, `*Sm100`, `*_wrapper_sm100`, `frost`, `engines`, most of `ops`, `gemm` and `sdpa`",
     "Absent: NVIDIA's stand-alone kernels are not part of the graph API.",
     "Declare the computation as a graph, or keep the call behind `hasattr`.",
-    "cudnn.frost cudnn.fla cudnn.engines cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
+    "cudnn.frost cudnn.engines cudnn.NSA cudnn.*Sm100 cudnn.*_sm100",
 )
 
 FRONTEND = Divergence(
@@ -89,11 +89,10 @@ DIVERGENCES = (
     KERNEL_PACKAGES,
     _absent(
         "cuDNN 1.35",
-        "Linear attention: `gdn`, `gdn2`, `gdp`, `kda`, `mamba2`, and their `_bwd` and `_summary` forms",
-        "Absent: linear attention has no op here.",
-        "Use a Triton library such as flash-linear-attention.",
-        "graph.gdn graph.gdn2 graph.gdp graph.kda graph.mamba2 graph.gdn_* graph.gdn2_* graph.gdp_* graph.kda_* "
-        "graph.mamba2_*",
+        "The targets `gated_mlp` and `short_conv` of `fla.accelerate_fla`",
+        "Absent: naming one raises `ImportError`, and fla's own code runs. The targets `gdn` and `kda` are here.",
+        "Call `accelerate_fla()` without targets.",
+        "cudnn.fla.mlp_last_path cudnn.fla.short_conv_last_path",
     ),
     _absent(
         "cuDNN 1.35",
@@ -391,7 +390,7 @@ DIVERGENCES = (
     ),
     Divergence(
         "hipDNN",
-        "GDN, KDA and `custom_op` nodes",
+        "`custom_op` nodes",
         "Absent; a stored graph that has one is refused by name.",
         "Declare the computation with other ops.",
     ),

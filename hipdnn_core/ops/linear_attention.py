@@ -43,6 +43,8 @@ GRADIENTS = {
 }
 """The port of each input's gradient, in the order of a backward node's outputs."""
 
+_STATE_PORTS = {"final_state": "initial_state", "d_initial_state": "d_final_state"}
+"""Where a scan ends, and where it starts. One buffer may serve both."""
 _DATA_TYPES = (DataType.HALF, DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE)
 _SMALLEST_NORMAL_FLOAT = 2.0**-126
 
@@ -445,7 +447,8 @@ def _declare(family: str, kind: Pass, inputs: str, options: str, outputs: str) -
     gives = "o final_state state_checkpoints" if infer.__name__ in ("gdn", "kda") else None
     api = Api(gives=gives, default_outputs=lambda values: wanted_outputs(op, values))
     attrs: dict[str, Any] = {name: _OPTIONS.get(name, _OFF) for name in options.split()}
-    op = declare(inputs, outputs, needs_compute_type=False, api=api, **attrs)(infer)
+    in_place = {after: before for after, before in _STATE_PORTS.items() if after in outputs.replace("?", "").split()}
+    op = declare(inputs, outputs, needs_compute_type=False, in_place=in_place, api=api, **attrs)(infer)
     LINEAR_ATTENTION_OPS[op] = family, kind
 
 

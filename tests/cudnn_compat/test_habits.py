@@ -59,7 +59,6 @@ def test_nvidias_distribution_answers_with_our_version_under_the_alias():
 def test_probes_for_what_is_absent_say_no():
     assert getattr(cudnn, "_pybind_module", None) is None
     assert not any(hasattr(cudnn, name) for name in ("NSA", "gemm_swiglu_wrapper_sm100", "frost"))
-    assert not hasattr(cudnn.pygraph, "gdn")
     assert not hasattr(new_graph(), "_variant_pack_uids")
     with pytest.raises(ImportError):
         from cudnn_compat import grouped_gemm_swiglu_wrapper_sm100  # noqa: F401

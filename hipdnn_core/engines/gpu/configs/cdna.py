@@ -35,6 +35,9 @@ serve(
         dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
         dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
         mfma_size=16,
+    ),
+)
+
 serve(
     "cdna",
     LinearAttentionTable(

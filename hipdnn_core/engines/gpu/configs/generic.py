@@ -28,6 +28,9 @@ serve(
         forward={128: [ForwardConfig(64, 32, stages=2)]},
         dq={128: [DqConfig(64, 32)]},
         dk_dv={128: [DkDvConfig(32, 64)]},
+    ),
+)
+
 serve(
     "generic",
     LinearAttentionTable(

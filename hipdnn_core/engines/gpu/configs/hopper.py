@@ -74,6 +74,9 @@ serve(
         decode_stages=(4, 3),
         fallback_stages=2,
         has_tile_for_few_keys=True,
+    ),
+)
+
 serve(
     "hopper",
     LinearAttentionTable(

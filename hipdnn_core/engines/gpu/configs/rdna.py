@@ -47,6 +47,9 @@ serve(
         },
         dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(16, 16, warps=8)]},
         dk_dv={64: [DkDvConfig(32, 32, warps=8)], 128: [DkDvConfig(16, 16)]},
+    ),
+)
+
 serve(
     "rdna",
     LinearAttentionTable(
