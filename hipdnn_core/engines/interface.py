@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,14 @@ class Plan(ABC):
     def explain(self) -> Sequence["PlanStep"]:
         return ()
 
+    def sizing(self) -> Any:
+        """For `Engine.binds_sizes_late`: every number that follows from sizes, in containers and dataclasses."""
+        raise NotImplementedError
+
+    def resized(self, sizing: Any) -> "Plan":
+        """The same kernels, with other numbers in the places of `sizing`'s."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class PlanStep:
@@ -115,6 +124,8 @@ class Engine(Shared, ABC):
     """The version of hipDNN's engine API that it knows. It is never shown a graph with a later feature."""
     knobs: Sequence[Knob] = ()
     behavior_notes: frozenset[BehaviorNote] = frozenset()
+    binds_sizes_late: bool = False
+    """Whether `build` can take traced dims and strides, so that one build serves a class of sizes."""
 
     @cached_property
     def id(self) -> int:

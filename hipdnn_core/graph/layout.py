@@ -1,6 +1,7 @@
 """Arithmetic on dims and strides. An order lists axes from the outermost to the innermost."""
 
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 
 Shape = tuple[int, ...]
 MAX_RANK = 16
@@ -43,7 +44,7 @@ def is_packed(dims: Sequence[int], strides: Sequence[int]) -> bool:
 def repeats_elements(dims: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether two indices are certain to share an address."""
     moving = [abs(stride) for size, stride in zip(dims, strides) if size > 1]
-    return 0 not in dims and (0 in moving or len(set(moving)) < len(moving))
+    return 0 not in dims and (0 in moving or any(a == b for a, b in combinations(moving, 2)))
 
 
 def strides_like(dims: Sequence[int], strides: Sequence[int]) -> Shape:
@@ -51,6 +52,13 @@ def strides_like(dims: Sequence[int], strides: Sequence[int]) -> Shape:
     if repeats_elements(dims, strides) or min(strides) < 0:
         return packed_strides(dims, stride_order(dims, strides))
     return tuple(strides)
+
+
+def resized_strides(dims: Shape, strides: Shape, new_dims: Sequence[int]) -> Shape:
+    """Strides for other dims, with the axes in the same order."""
+    if dims == tuple(new_dims):
+        return strides
+    return packed_strides(new_dims, stride_order(dims, strides) if len(dims) == len(new_dims) else None)
 
 
 def broadcast_dims(shapes: Iterable[Sequence[int]]) -> Shape | None:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .errors import GraphError, invalid, unsupported
-from .layout import Shape, packed_strides
+from .layout import Shape, packed_strides, resized_strides
 from .shared import Shared
 from .tensor import TensorAttributes
 from .types import DataType
@@ -145,4 +145,8 @@ class Node:
         if tensor.dims and tensor.dims != tuple(dims):
             raise self.invalid(f"output {port} is {tensor}, but the inputs give dims {list(dims)}")
         tensor.dims = tuple(dims)
-        tensor.strides = tensor.strides or tuple(strides or packed_strides(dims))
+        default = tuple(strides or packed_strides(dims))
+        if not tensor.strides:
+            tensor.strides = resized_strides(*tensor.own_layout, dims) if tensor.own_layout else default
+        elif tensor.is_virtual and tensor.strides != default:
+            tensor.own_layout = tensor.dims, tensor.strides

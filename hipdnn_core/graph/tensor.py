@@ -55,6 +55,9 @@ class TensorAttributes:
     """Declared as cuDNN's BYTE_BOOLEAN, so never bit-packed."""
     is_bit_packed: bool = False
     """A BOOLEAN mask with eight elements to a byte, the first in the lowest bit. Validation decides this."""
+    own_layout: tuple[Shape, Shape] | None = None
+    """A virtual tensor's dims and strides, if the caller chose these. A VIEW_ONLY reshape depends on them, so their
+    order outlasts new sizes. Validation notes it."""
 
     def __init__(self, value: Any = None, scalar_type: ScalarType = ScalarType.COMPILE_TIME_CONST) -> None:
         if value is not None:

@@ -257,7 +257,7 @@ def _count_keys(node: Node, k_length: int, v_length: int) -> int:
         elif len(table.dims) != 4 or not table.dtype.is_integer or (table.dims[1], table.dims[3]) != (1, 1):
             raise node.invalid(f"{port} is {table}; it must hold integers, with dims (batch, 1, pages, 1)")
         capacities.append(length if table is None else length * table.dims[2])
-    if len(set(dense)) > 1:
+    if len(dense) == 2 and k_length != v_length:
         raise node.invalid(f"{node['k']} and {node['v']} must have one length: {k_length} != {v_length}")
     limit = node.options.get("max_seq_len_kv")
     if limit is None and not dense:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.errors import bad_buffer
-from ..graph.layout import reach
+from ..graph.layout import Shape, reach
+from ..graph.model import OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import NUMPY_TYPES, DataType
 from ..runtime.buffers import HOST, Buffer, element_name, locate, torch_tensor_class
@@ -18,7 +19,7 @@ _UNTYPED = (None, "uint8", "int8")
 
 
 class Slot(NamedTuple):
-    """A place in the variant pack. `start`, `size` and `tensor` are all that depends on sizes."""
+    """A place in the variant pack."""
 
     uid: int
     start: int
@@ -32,13 +33,32 @@ class Slot(NamedTuple):
     """The `dtype` of each array that has passed `check_type`."""
     tensor: TensorAttributes
 
-    @classmethod
-    def of(cls, tensor: TensorAttributes, is_output: bool, assumes_alignment: bool) -> "Slot":
-        start = reach(tensor.dims, tensor.strides)[0] * tensor.bits // 8
-        extent = (0, 0) if tensor.ragged_offset else (start, tensor.nbytes)
-        alignment = min(tensor.alignment & -tensor.alignment, DEFAULT_ALIGNMENT)
-        alignment = alignment if assumes_alignment and not tensor.is_scalar else 1
-        return cls(tensor.get_uid(), *extent, alignment, tensor.is_scalar, is_output, set(), tensor)
+    def resized(self, extent: "Extent") -> "Slot":
+        uid, _, _, alignment, _, is_output, checked_types, declared = self
+        tensor = TensorAttributes().assign(declared)
+        tensor.dims, tensor.strides, start, size, on_host = extent
+        return Slot(uid, start, size, alignment, on_host, is_output, checked_types, tensor)
+
+
+Extent = tuple[Shape, Shape, int, int, bool]
+"""All of a slot that follows from sizes: its tensor's dims and strides, and its `start`, `size` and `on_host`."""
+
+
+def slots_of(graph: OpGraph, assumes_alignment: bool) -> list[Slot]:
+    slots = []
+    for tensor in graph.tensors.values():
+        if not (tensor.is_virtual or tensor.get_has_compile_time_constant()):
+            start = reach(tensor.dims, tensor.strides)[0] * tensor.bits // 8
+            span = (0, 0) if tensor.ragged_offset else (start, tensor.nbytes)
+            alignment = min(tensor.alignment & -tensor.alignment, DEFAULT_ALIGNMENT)
+            alignment = alignment if assumes_alignment and not tensor.is_scalar else 1
+            is_output = tensor in graph.producers
+            slots.append(Slot(tensor.get_uid(), *span, alignment, tensor.is_scalar, is_output, set(), tensor))
+    return slots
+
+
+def extents_of(graph: OpGraph) -> dict[int, Extent]:
+    return {s.uid: (s.tensor.dims, s.tensor.strides, s.start, s.size, s.on_host) for s in slots_of(graph, False)}
 
 
 def bind(slot: Slot, array: Any, ordinal: int) -> Buffer:

@@ -1,8 +1,10 @@
 """A built plan, with the checks that stand between a caller's buffers and the engine."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+from weakref import ref
 
 from ..engines.interface import Engine, Plan
 from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
@@ -13,67 +15,77 @@ from ..graph.shared import Shared
 from ..graph.validation import revise
 from ..runtime.buffers import HOST, Buffer, torch_tensor_class
 from ..runtime.device import Device
-from .binding import Change, Slot, bind, narrowed, realigned, workspace_address
+from .binding import Change, Slot, bind, narrowed, realigned, slots_of, workspace_address
 from .overlaps import Overlaps, copying
+from .size_classes import Ranks, SizeClasses
 
 Changes = tuple[Change, ...]
 
 _VARIANTS_KEPT = 256
 
 
+class _Request(NamedTuple):
+    """What `with_shapes` was asked for."""
+
+    ranks: Ranks
+    any_workspace: bool
+    sizes: Sequence[int]
+
+
 class Executable(Shared):
     def __init__(
         self, graph: OpGraph, engine: Engine, knobs: Mapping[str, KnobValue], device: Device, plan: Plan
     ) -> None:
-        self.graph, self.engine, self.knobs, self.device, self.plan = graph, engine, knobs, device, plan
-        self._slots = [
-            Slot.of(tensor, tensor in graph.producers, plan.assumes_alignment)
-            for tensor in graph.tensors.values()
-            if not (tensor.is_virtual or tensor.get_has_compile_time_constant())
-        ]
-        self._overlaps = Overlaps(self._slots, graph, plan)
-        room = plan.workspace_size
+        self.engine, self.knobs, self.device = engine, knobs, device
+        self._start(lambda: graph, plan, slots_of(graph, plan.assumes_alignment))
 
-        @lru_cache(_VARIANTS_KEPT)
-        def variant(changes: Changes) -> Executable:
-            fields: dict[int, dict[str, Any]] = {}
-            for uid, name, value in changes:
-                fields.setdefault(uid, {})[name] = value
-            revised = revise(graph, fields)
-            revised.override_shapes = False
-            # Callers size the workspace by this plan, so the variant should make do with as much.
-            plan = engine.build(revised, device, {**knobs, WORKSPACE_LIMIT: room})
-            return Executable(revised, engine, knobs, device, plan)
+    def _start(self, graph: Callable[[], OpGraph], plan: Plan, slots: Sequence[Slot]) -> None:
+        self._graph, self.plan, self._slots = graph, plan, slots
+        self._overlaps = Overlaps(slots, graph, plan)
+        self._variants: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._classes: dict[tuple[Ranks, bool], SizeClasses] = {}
+        self._origin: tuple[ref[Executable], _Request] | None = None
 
-        self._variant = variant
+    @property
+    def graph(self) -> OpGraph:
+        """With late-bound sizes, it is made only when it is asked for."""
+        return self._graph()
 
     @property
     def uids(self) -> list[int]:
         """The uids that a variant pack holds, in rising order."""
         return sorted(slot.uid for slot in self._slots)
 
+    @property
+    def resized_builds(self) -> int:
+        """How many times `with_shapes` has had to lower the graph again."""
+        return sum(classes.builds for classes in self._classes.values())
+
     def with_shapes(
         self,
         uids: Sequence[int] | None,
         shapes: Sequence[Sequence[int]] | None,
         strides: Sequence[Sequence[int]] | None,
+        any_workspace: bool = False,
     ) -> "Executable":
-        """The same plan for other dims and strides. Sizes are kernel arguments, so this seldom compiles."""
+        """The same plan for other dims and strides. Within a class of sizes, that only fills in arguments and grids.
+
+        Callers size the workspace by this plan, so the result makes do with as much if it can, unless `any_workspace`.
+        """
         uids, shapes, strides = uids or (), shapes or (), strides or ()
         if not len(uids) == len(shapes) == len(strides):
             raise invalid(
                 f"overrides need a shape and strides for each uid: "
                 f"got {len(uids)} uids, {len(shapes)} shapes and {len(strides)} strides"
             )
-        changes = tuple(
-            change
-            for uid, dims, steps in zip(ints(uids), shapes, strides)
-            if uid in self.graph.tensors
-            for change in ((uid, "dims", ints(dims)), (uid, "strides", ints(steps)))
-            # Callers pass the strides of a ragged tensor's (tokens, heads, size) buffer; the declared ones then stand.
-            if len(change[2]) == len(dims) or not self.graph.tensors[uid].ragged_offset
-        )
-        return self._variant(changes) if changes else self
+        tensors, ranks, sizes = self.graph.tensors, [], list[int]()
+        for uid, dims, steps in zip(ints(uids), shapes, strides):
+            if tensor := tensors.get(uid):
+                # Callers pass the strides of a ragged tensor's (tokens, heads, size) buffer; the declared ones stand.
+                steps = tensor.strides if len(steps) != len(dims) and tensor.ragged_offset else steps
+                ranks.append((uid, len(dims), len(steps)))
+                sizes += (*dims, *steps)
+        return self._resized(_Request(tuple(ranks), any_workspace, ints(sizes))) if ranks else self
 
     def run(self, buffers: Mapping[int, Any], workspace: Any, device: Device, stream: int) -> None:
         """Check every buffer, then queue the work."""
@@ -105,7 +117,7 @@ class Executable(Shared):
             if address % alignment:
                 changes += (realigned(tensor, address),)
             addresses[uid] = address
-        chosen = self._variant(changes) if changes else self
+        chosen = self._changed(changes) if changes else self
         plan = chosen.plan
         workspace = workspace_address(workspace, plan.workspace_size, ordinal)
         if clashes := chosen._overlaps.find(addresses):
@@ -113,6 +125,48 @@ class Executable(Shared):
                 plan.execute(moved, workspace, device, stream)
         else:
             plan.execute(addresses, workspace, device, stream)
+
+    def _resized(self, request: _Request) -> "Executable":
+        if known := self._variants.get(request):
+            return known
+        ranks, any_workspace, sizes = request
+        classes = self._classes.get((ranks, any_workspace))
+        if classes is None:
+            knobs = self.knobs if any_workspace else self._knobs_within_workspace()
+            classes = SizeClasses(self.graph, ranks, self.engine, self.device, knobs)
+            self._classes[ranks, any_workspace] = classes
+        plan, extents = classes.bind(sizes)
+        resized = object.__new__(Executable)
+        resized.engine, resized.knobs, resized.device = self.engine, self.knobs, self.device
+        slots = [slot.resized(extents[slot.uid]) for slot in self._slots]
+        resized._start(cache(partial(classes.revised, sizes)), plan, slots)
+        resized._origin = ref(self), request
+        return self._kept(request, resized)
+
+    def _changed(self, changes: Changes) -> "Executable":
+        if known := self._variants.get(changes):
+            return known
+        if self._origin and (origin := self._origin[0]()):  # its variant has classes of sizes of its own
+            late = origin._changed(changes)._resized(self._origin[1])
+            if late.plan.workspace_size <= self.plan.workspace_size:
+                return self._kept(changes, late)
+        fields: dict[int, dict[str, Any]] = {}
+        for uid, name, value in changes:
+            fields.setdefault(uid, {})[name] = value
+        revised = revise(self.graph, fields)
+        revised.override_shapes = False
+        plan = self.engine.build(revised, self.device, self._knobs_within_workspace())
+        return self._kept(changes, Executable(revised, self.engine, self.knobs, self.device, plan))
+
+    def _knobs_within_workspace(self) -> Mapping[str, KnobValue]:
+        return {**self.knobs, WORKSPACE_LIMIT: self.plan.workspace_size}
+
+    def _kept(self, key: Hashable, variant: "Executable") -> "Executable":
+        """Needs no lock: each step is atomic, and two threads that miss at once only do the work twice."""
+        self._variants[key] = variant
+        if len(self._variants) > _VARIANTS_KEPT:
+            self._variants.popitem(last=False)
+        return variant
 
     def _check_device(self, device: Device) -> None:
         arch, built_arch = (d.target and d.target.arch for d in (device, self.device))

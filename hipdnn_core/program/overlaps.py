@@ -1,6 +1,6 @@
 """Buffers of one call that share memory. The results are those of separate buffers, or the call is refused."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Clash(NamedTuple):
 class Overlaps:
     """Making one costs nothing, so a plan that is given new sizes makes a new one from its new slots."""
 
-    def __init__(self, slots: Sequence[Slot], graph: OpGraph, plan: Plan) -> None:
+    def __init__(self, slots: Sequence[Slot], graph: Callable[[], OpGraph], plan: Plan) -> None:
         self._slots, self._graph, self._plan = slots, graph, plan
         self._by_addresses: dict[tuple[int, ...], Sequence[Clash]] = {}
         self._by_distance: dict[tuple[int, int, int], bool] = {}
@@ -93,7 +93,8 @@ class Overlaps:
 
     def _is_own_part(self, output: Slot, input: Slot, distance: int) -> bool:
         """Whether the input lies just where a concatenation puts it, so that it is replaced by itself."""
-        node = self._graph.producers[self._graph.tensors[output.uid]]
+        graph = self._graph()
+        node = graph.producers[graph.tensors[output.uid]]
         whole, part = output.tensor, input.tensor
         if node.op is not concatenate or whole.dtype != part.dtype:
             return False

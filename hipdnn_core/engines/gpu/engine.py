@@ -1,5 +1,6 @@
 """The engine that runs graphs as fused Triton kernels."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ...graph.model import OpGraph
@@ -29,6 +30,7 @@ class GpuEngine(Engine):
         }
     )
     knobs = KNOBS
+    binds_sizes_late = True
     _offered: Planner | None = None
     """What `candidates` planned last, which the build that usually follows takes over."""
 
@@ -54,7 +56,7 @@ class GpuEngine(Engine):
         if planner is None or planner.graph is not graph or planner.target != device.target or knobs.get("tf32"):
             planner = plan_steps(graph, device, knobs)
         plan = build_plan(planner, device, knobs)
-        limit = int(knobs.get(WORKSPACE_LIMIT, plan.workspace_size))
+        limit = float(knobs.get(WORKSPACE_LIMIT, math.inf))
         if plan.workspace_size > limit:
             # Fewer copies are fewer steps, so settings for single steps no longer apply.
             knobs = {**knobs, "steps": ""}

@@ -64,7 +64,7 @@ def _compile_options(config: Config, target: Target) -> tuple[tuple[str, int], .
         options |= {"waves_per_eu": config.waves_per_eu, "matrix_instr_nonkdim": config.mfma_size}
     else:
         options |= {"maxnreg": config.max_registers}
-    return tuple((name, value) for name, value in options.items() if value)
+    return tuple((name, int(value)) for name, value in options.items() if value)
 
 
 def _check_grid(launch: Launch, binary: Binary, target: Target, nodes: Sequence[str]) -> None:

@@ -99,6 +99,14 @@ class GpuPlan(Plan):
     def explain(self) -> Sequence[PlanStep]:
         return self.schedule.steps
 
+    def sizing(self) -> Schedule:
+        return self.schedule
+
+    def resized(self, sizing: Schedule) -> "GpuPlan":
+        plan = object.__new__(GpuPlan)
+        vars(plan).update(vars(self), schedule=sizing, workspace_size=sizing.workspace_size, _idle=[], _launches={})
+        return plan
+
     def payload(self) -> bytes:
         """A line of JSON, then the code objects."""
         codes = [binary.to_bytes() for binary in self.binaries]

@@ -100,7 +100,7 @@ class Entry:
         match value:
             case Number():
                 kind = f"u{value.dtype.bits}" if value.unsigned else pointee(value.dtype)
-                return self._add(value, Parameter(kind, value.multiple))
+                return self._add(value, Parameter(kind, int(value.multiple)))
             case View():
                 return self._pointer(value, native=False)
             case Native(view=view):
@@ -122,7 +122,7 @@ class Entry:
                 return STORAGE[value].carrier
             case float():
                 return literal(value)
-        assert value is None or type(value) in (bool, int, str), value
+        assert value is None or value.__class__ in (bool, int, str), value
         return repr(value)
 
     def _pointer(self, view: View, native: bool) -> str:

@@ -1,9 +1,9 @@
 """Numbers that are passed at launch, so that a new value costs no compile, and arithmetic on sizes."""
 
-import math
 from dataclasses import dataclass
 
 from ....graph.tensor import DEFAULT_ALIGNMENT
+from ....graph.traced import gcd, larger, smaller, traceable
 from ....graph.types import DataType
 from .views import INT32_LIMIT
 
@@ -28,12 +28,17 @@ def size(value: int, wide: bool = False) -> Number:
 
 def extent(value: int, vector: int = DEFAULT_ALIGNMENT, wide: bool = False) -> Number:
     """An integer of which the code knows a factor of up to `vector`, so that masks and offsets keep accesses wide."""
-    return Number(value, size(value, wide).dtype, math.gcd(value, vector))
+    return Number(value, size(value, wide).dtype, int(gcd(value, vector)))
 
 
 def real(value: float, dtype: DataType = DataType.FLOAT) -> Number:
     """A float32 or a float64."""
-    return Number(int.from_bytes(dtype.numpy.type(value).tobytes(), "little"), dtype)
+    return Number(_float_bits(value, dtype), dtype)
+
+
+@traceable
+def _float_bits(value: float, dtype: DataType) -> int:
+    return int.from_bytes(dtype.numpy.type(value).tobytes(), "little")
 
 
 def cdiv(count: int, step: int) -> int:
@@ -42,4 +47,4 @@ def cdiv(count: int, step: int) -> int:
 
 def power_of_two(count: int, low: int = 1, high: int = 2**62) -> int:
     """The smallest one that is at least `count`, kept within the limits."""
-    return max(low, min(1 << max(count - 1, 0).bit_length(), high))
+    return int(larger(low, smaller(1 << larger(count - 1, 0).bit_length(), high)))

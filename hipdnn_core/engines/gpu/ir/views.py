@@ -1,12 +1,12 @@
 """Where the elements of a tensor lie."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ....graph.layout import Shape, packed_strides, reach
 from ....graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
+from ....graph.traced import gcd
 from ....graph.types import DataType
 
 INT32_LIMIT = 2**31
@@ -32,6 +32,10 @@ class Indexing:
     strides: Shape
     offset: int
 
+    def __hash__(self) -> int:
+        """It leaves out the sizes, since hashing one would pin it in a trace."""
+        return len(self.dims)
+
     @property
     def is_wide(self) -> bool:
         """Whether index arithmetic needs 64 bits."""
@@ -51,6 +55,11 @@ class Indexing:
         strides = tuple(part.step * stride for part, stride in zip(ranges, self.strides))
         skipped = 0 if 0 in dims else sum(part.start * stride for part, stride in zip(ranges, self.strides))
         return replace(self, dims=dims, strides=strides, offset=self.offset + skipped)
+
+    def narrowed(self, axis: int, start: int, size: int) -> Self:
+        """A part of one axis. Unlike `sliced`, it pins no size in a trace."""
+        dims = (*self.dims[:axis], size, *self.dims[axis + 1 :])
+        return replace(self, dims=dims, offset=self.offset + (0 if 0 in dims else start * self.strides[axis]))
 
     def reshaped(self, dims: Sequence[int]) -> Self | None:
         """The same elements in row-major order under other dims, if strides can say that."""
@@ -87,6 +96,9 @@ class View(Indexing):
     dtype: DataType
     bits: int
 
+    def __hash__(self) -> int:
+        return hash(self.buffer)
+
     @classmethod
     def of(cls, tensor: TensorAttributes) -> "View":
         """A tensor whose buffer the caller gives."""
@@ -105,7 +117,7 @@ class View(Indexing):
     @property
     def alignment(self) -> int:
         """The power of two, in bytes, that divides the first element's address."""
-        return math.gcd(self.buffer.alignment, self.byte_offset)
+        return int(gcd(self.buffer.alignment, self.byte_offset))
 
     @property
     def vector(self) -> int:

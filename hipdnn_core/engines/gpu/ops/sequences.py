@@ -1,9 +1,9 @@
 """Batches of sequences whose offsets and lengths are on the device. The expressions here vary along the batch."""
 
-import math
 from dataclasses import replace
 
 from ....graph.tensor import TensorAttributes
+from ....graph.traced import gcd
 from ....graph.types import DataType
 from ..codegen.accessors import Space
 from ..fusion.planner import Planner
@@ -85,6 +85,6 @@ def ragged_view(planner: Planner, tensor: TensorAttributes, view: View) -> tuple
     """From a ragged tensor's view as (batch, head, token, column) to one whose first coordinate counts elements, that
     coordinate for each sequence, and a number that divides it."""
     strides = [stride for count, stride in zip(view.dims[1:3], view.strides[1:3]) if count > 1]
-    step = math.gcd(view.vector, 8 * view.alignment // view.bits, view.dims[3], *strides)
+    step = int(gcd(view.vector, 8 * view.alignment // view.bits, view.dims[3], *strides))
     by_element = replace(view, dims=(*_ANY_BATCH, *view.dims[1:]), strides=(1, *view.strides[1:]))
     return by_element, apply(Op.MULTIPLE_OF, ragged_offset(planner, tensor), step), step

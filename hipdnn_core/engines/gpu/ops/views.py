@@ -99,8 +99,7 @@ def _reshape(node: Node, planner: Planner) -> None:
 def _shares(node: Node, whole: View) -> list[tuple[TensorAttributes, View]]:
     axis, shares, start = concatenation_axis(node), [], 0
     for part in node.many("x"):
-        ranges = [range(start, start + size) if at == axis else range(size) for at, size in enumerate(part.dims)]
-        shares.append((part, whole.sliced(ranges)))
+        shares.append((part, whole.narrowed(axis, start, part.dims[axis])))
         start += part.dims[axis]
     return shares
 

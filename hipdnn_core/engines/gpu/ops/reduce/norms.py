@@ -17,7 +17,7 @@ from .....ops.reduction import aligned, float_type
 from ...fusion.planner import Planner, lowers
 from ...ir.expressions import Expr, apply, constant, load, maximum, minimum, number, where
 from ...ir.primitives import Op
-from ...ir.views import temporary
+from ...ir.views import Indexing, temporary
 from .step import Reduction
 
 Outputs = list[tuple[TensorAttributes | None, Expr]]
@@ -108,9 +108,13 @@ class Norm:
 
     def _sample(self, dims: Shape, reduced: Shape, third: int) -> Expr:
         """Away from an image's edges, and at an address that does not depend on the batch size."""
-        indices = [min(third, dims[0] - 1), *(size * (2 * third + 1) // 6 for size in dims[1:])]
-        ranges = [range(at, at + 1) if axis in reduced else range(dims[axis]) for axis, at in enumerate(indices)]
-        sample = self["x"].reindexed(dims, lambda leaf: leaf.sliced(ranges))
+
+        def sampled(leaf: Indexing) -> Indexing:
+            for axis in reduced:
+                leaf = leaf.narrowed(axis, dims[axis] * (2 * third + 1) // 6 if axis else min(third, dims[0] - 1), 1)
+            return leaf
+
+        sample = self["x"].reindexed(dims, sampled)
         assert sample is not None
         return sample
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .....graph.layout import Shape
-from .....graph.tensor import DEFAULT_ALIGNMENT
 from .....graph.types import DataType
 from ...codegen.accessors import Space
 from ...configs.reduce import ReductionConfig
 from ...ir.expressions import Epilogue, Expr, Iota, Load, Result, Scalar, apply, constant, item, walk
 from ...ir.launch import Fused, Launch
 from ...ir.primitives import Op
-from ...ir.scalars import cdiv, size
+from ...ir.scalars import cdiv, extent, size
 from ...ir.views import INT32_LIMIT, View
 
 Stores = Sequence[tuple[Expr, View]]
@@ -153,7 +152,7 @@ class Pass:
         for name, loads in zip(("row", "column", "element"), tuples.loads):
             arguments[name] = matrix.space.mapper(Epilogue(()), as_tuple(loads))
         counts = [size(matrix.rows), size(matrix.columns)]
-        counts[matrix.along] = replace(counts[matrix.along], multiple=math.gcd(matrix.inner, DEFAULT_ALIGNMENT))
+        counts[matrix.along] = replace(counts[matrix.along], multiple=extent(matrix.inner).multiple)
         return arguments | {
             "y": tuples.writer(matrix.space, self.element_stores),
             "rows": counts[0],

@@ -47,7 +47,7 @@ class Reduction(Step[ReductionConfig]):
         self._rounds: list[Round] = []
         self._column_round: Round | None = None
         self._column_dims: Shape = ()
-        self._epilogues: dict[tuple[str, Shape], Epilogue] = {}
+        self._epilogues: list[tuple[str, Epilogue]] = []
         self._meanings: dict[tuple[Epilogue, int], Expr] = {}
         self._earlier_stores: Stores = ()
 
@@ -72,7 +72,9 @@ class Reduction(Step[ReductionConfig]):
 
     def result(self, kind: str, dims: Shape, value: Expr) -> Expr:
         """A value for each `element`, each `row` or each `column`, as later nodes may use it."""
-        epilogue = self._epilogues.setdefault((kind, dims), Epilogue(dims))
+        epilogue = next((each for its_kind, each in self._epilogues if its_kind == kind and each.dims == dims), None)
+        if epilogue is None:
+            self._epilogues.append((kind, epilogue := Epilogue(dims)))
         result = epilogue.result(value.dtype)
         self._meanings[identity(result)] = value
         return result
@@ -86,7 +88,8 @@ class Reduction(Step[ReductionConfig]):
             if tensor
         ]
         self._absorb_pointwise()
-        self._planner.add(self, *self._epilogues.values(), writes=[view for _, view in self._earlier_stores])
+        epilogues = [epilogue for _, epilogue in self._epilogues]
+        self._planner.add(self, *epilogues, writes=[view for _, view in self._earlier_stores])
         for tensor, result in results:
             self._planner.define(tensor, result)
 
@@ -115,7 +118,7 @@ class Reduction(Step[ReductionConfig]):
         def meaning(expr: Expr) -> Expr | None:
             return replace(self._meanings[identity(expr)], labels=expr.labels) if isinstance(expr, Result) else None
 
-        epilogues = [epilogue for (its_kind, _), epilogue in self._epilogues.items() if its_kind == kind]
+        epilogues = [epilogue for its_kind, epilogue in self._epilogues if its_kind == kind]
         return restored([store for epilogue in epilogues for store in epilogue.stores], meaning)
 
     def _absorb_pointwise(self) -> None:
