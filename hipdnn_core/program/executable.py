@@ -105,8 +105,9 @@ class Executable(Shared):
                 and array.dtype in checked_types
                 and array.get_device() == (HOST if on_host else ordinal)
                 and (array.is_contiguous() or (array.stride() == tensor.strides and array.shape == tensor.dims))
+                and (address := array.data_ptr())  # 0 once its storage is freed, as FSDP frees it
             ):
-                address = array.data_ptr()
+                pass
             elif array is None and tensor.value is not None:
                 continue
             else:
