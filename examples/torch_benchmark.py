@@ -1,9 +1,9 @@
-"""Time PyTorch's attention on cudnn-compat, beside the backend that torch chooses by itself, in one process on a GPU.
+"""Time PyTorch's attention on cudnn-compat, beside real cuDNN, in one process on a GPU.
 
     python examples/torch_benchmark.py host     # microseconds of host time for a decoding call
     python examples/torch_benchmark.py train    # a bf16 training step of a Llama of 1.2B parameters; needs transformers
 
-Run it without the alias. On an H100, torch's own choice is real cuDNN.
+Run it without the alias. Where torch has no cuDNN, as on ROCm, the peer is the backend that torch chooses.
 """
 
 import argparse
@@ -13,7 +13,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend
+from torch.backends.cuda import SDPAParams, can_use_cudnn_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cudnn_compat.torch
 
@@ -28,6 +29,14 @@ def routed():
     yield
     handle.remove()
     assert cudnn_compat.torch.calls["fwd"] > before, "cudnn-compat took no call: see `cudnn-compat doctor`"
+
+
+def has_cudnn():
+    return can_use_cudnn_attention(SDPAParams(*decoding_operands(1024), None, 0.0, False, True))
+
+
+def unrouted():
+    return sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if has_cudnn() else nullcontext()
 
 
 def decoding_operands(length):
@@ -48,7 +57,8 @@ def host_times(calls):
 
 def time_host(_args):
     operands = decoding_operands(1024)
-    theirs = host_times([operands] * 1000)
+    with unrouted():
+        theirs = host_times([operands] * 1000)
     with routed():
         ours = host_times([operands] * 1000)
         new = sorted(host_times(map(decoding_operands, range(FIRST_LENGTH, FIRST_LENGTH + NEW_LENGTHS))))
@@ -88,7 +98,7 @@ def time_training(args):
     weights = {name: weight.clone() for name, weight in model.state_dict().items()}
     print(f"{model.num_parameters() / 1e9:.2f}B parameters, {args.tokens} tokens")
     seconds = {"torch": [], "ours": []}
-    for name, context in [("torch", nullcontext), ("ours", routed)] * ROUNDS:
+    for name, context in [("torch", unrouted), ("ours", routed)] * ROUNDS:
         with context():
             losses, step = train(model, weights, tokens)
         seconds[name].append(step)
@@ -104,5 +114,6 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
     choice = SDPBackend(torch._fused_sdp_choice(*decoding_operands(args.tokens), enable_gqa=True))
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, whose own choice is {choice.name}")
+    peer = "cuDNN" if has_cudnn() else choice.name
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, whose backend is {peer}")
     {"host": time_host, "train": time_training}[args.what](args)

@@ -7,6 +7,7 @@ from .exports import exported_names
 from .graph.errors import UnsetTypeError
 from .graph.model import GraphModel
 from .graph.node import Op
+from .graph.tensor import DEFAULT_ALIGNMENT
 from .graph.types import NUMPY_TYPES
 from .graph.validation import check_tensor, preview
 from .native.attributes import CLASSES as ATTRIBUTE_CLASSES
@@ -27,6 +28,7 @@ from .wire.files import read_graph_file
 
 __all__ = [
     "ATTRIBUTE_CLASSES",
+    "DEFAULT_ALIGNMENT",
     "NUMPY_TYPES",
     "OPTION_ENUMS",
     "Executable",

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from hipdnn_core import DiagonalAlignment, TensorAttributes
-from hipdnn_core.internal import GraphModel
+from hipdnn_core.internal import Executable, GraphModel
 
 from .graphs import Tensors, add_node, add_pointwise, run_graph
 from .operators import operator
+from .private import is_transforming
 
 calls = dict.fromkeys(("fwd", "bwd", "fwd_cpp", "bwd_cpp", "fwd_fa2", "bwd_fa2", "fwd_torch", "bwd_torch"), 0)
 """How many forward and backward passes ran here. NVIDIA's other keys count fallbacks that we never take."""
@@ -55,7 +56,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[Tensor, T
     """O and the LSE, differentiable in Q, K, V, the mask and the sinks. Dropout's seed is drawn from torch."""
     if options.dropout_p:
         options = options._replace(seed=new_seed(q))
-    return _forward(q, k, v, *options)
+    return (_Forward.apply if is_transforming() else _forward)(q, k, v, *options)
 
 
 def attend_backward(
@@ -73,16 +74,17 @@ def four_dims(mask: Tensor | None) -> Tensor | None:
     return mask if mask is None or mask.dim() >= 4 else mask[(None,) * (4 - mask.dim())]
 
 
-def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> None:
+def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> Executable:
     """Fill `o` and `lse`, below torch's dispatcher."""
     tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
     settings = _add_options(tensors, q, options)
     if options.batch_invariant and q.is_cuda:
         settings["knobs"] = _BATCH_INVARIANT_KNOBS
-    run_graph(declare_forward, tensors, **settings)
+    executable = run_graph(declare_forward, tensors, **settings)
     calls["fwd"] += 1
     if options.dropout_p == 1:
         o.zero_()
+    return executable
 
 
 def run_backward(
@@ -252,9 +254,38 @@ def _gradients(ctx: Any, do: Tensor, _dlse: Tensor) -> tuple[Tensor | None, ...]
     if options.page_table is not None:
         raise NotImplementedError("paged attention has no gradient: block_table is for inference")
     needs_dmask = ctx.needs_input_grad[3 + _FIRST_TENSOR]
-    dq, dk, dv, dmask, dsinks = _backward(do, o, lse, needs_dmask, q, k, v, *options)
+    backward = _Backward.apply if is_transforming() else _backward
+    dq, dk, dv, dmask, dsinks = backward(do, o, lse, needs_dmask, q, k, v, *options)
     others = {"mask": dmask if needs_dmask else None, "sinks": None if options.sinks is None else dsinks}
     return dq, dk, dv, *map(others.get, Options._fields)
 
 
 _forward.register_autograd(_gradients, setup_context=_save)
+
+
+class _Forward(torch.autograd.Function):
+    """`torch.func` cannot use the gradient that is registered with an operator, but can use this one."""
+
+    generate_vmap_rule = True
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_gradients)
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return _forward(*arguments)
+
+
+class _Backward(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return _backward(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> None:
+        raise NotImplementedError("cudnn-compat's attention has no second derivative: use the math backend")

@@ -13,6 +13,7 @@ from hipdnn_core import (
     Device,
     DeviceKind,
     GraphError,
+    NumericalNote,
     PointwiseMode,
     TensorAttributes,
     current_device,
@@ -46,11 +47,11 @@ _sized: OrderedDict[tuple[Any, ...], Executable] = OrderedDict()
 """Those plans with sizes bound. The keys are plain tuples with the fields of `_Key`, which are quicker to make."""
 
 
-def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> None:
+def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> Executable:
     """Run the graph that `declare` makes of the tensors that are not None, inputs and outputs alike.
 
-    The first tensor gives the device and the compute type. The option `knobs`, pairs of name and value, goes to the
-    engine and not to `declare`.
+    Their uids count from 0, and the first gives the device and the compute type. Two options go to the engine and not
+    to `declare`: `knobs`, pairs of name and value, and `allow_tf32`, whose default is torch's flag for matmuls.
     """
     arrays, layouts = [], []
     for name, array in tensors.items():
@@ -58,21 +59,32 @@ def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options:
             arrays.append(array)
             layouts.append((name, array.dtype, array.shape, array.stride()))
     first = arrays[0]
-    place: int | Device
+    if first.dtype is torch.float32:
+        options.setdefault("allow_tf32", allows_tf32())
     try:
-        if first.is_cuda:
-            place = ordinal = first.get_device()
-            device, stream = gpu_device(ordinal), current_stream(ordinal)
-        else:
-            place = device = _host_device(first.device)
-            stream = 0
+        place, device, stream = locate(first)
         key = declare, place, tuple(options.items()), tuple(layouts)
-        executable = _sized.get(key) or _remember(_sized, key, _bind_sizes(_Key(*key), device))
+        executable = _sized.get(key) or remember(_sized, key, _bind_sizes(_Key(*key), device))
         size = executable.plan.workspace_size
         workspace = first.new_empty(size, dtype=torch.uint8) if size else None
         executable.run(dict(enumerate(arrays)), workspace, device, stream)
     except GraphError as error:
         raise to_face_error(error) from error.__cause__
+    return executable
+
+
+def locate(array: Tensor) -> tuple[int | Device, Device, int]:
+    """Where work on this tensor runs: the place as the cache's keys have it, the device, and torch's stream."""
+    if array.is_cuda:
+        ordinal = array.get_device()
+        return ordinal, gpu_device(ordinal), current_stream(ordinal)
+    device = _host_device(array.device)
+    return device, device, 0
+
+
+def allows_tf32() -> bool:
+    """Torch's flag for matmuls, whichever of its ways set it."""
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 def run_op(op: str, tensors: Mapping[str, Tensor | None], **attributes: Hashable) -> None:
@@ -134,7 +146,7 @@ def _host_device(place: torch.device) -> Device:
     return find_device("cpu") if device.kind is DeviceKind.GPU else device
 
 
-def _remember(entries: OrderedDict[Any, Any], key: Hashable, value: Any) -> Any:
+def remember(entries: OrderedDict[Any, Any], key: Hashable, value: Any) -> Any:
     """Needs no lock: each step is atomic, and two threads that miss at once only build twice."""
     entries[key] = value
     if len(entries) > MAX_PLANS:
@@ -156,9 +168,14 @@ def _bind_sizes(key: _Key, device: Device) -> Executable:
         tensors[name] = tensor.set_dim(dims[uid]).set_stride(strides[uid])
     options: dict[str, Any] = dict(key.options)
     knobs = dict(options.pop("knobs", ()))
+    allow_tf32 = options.pop("allow_tf32", False)
     key.declare(graph, tensors, **options)
     program = Program(graph)
+    if not allow_tf32:
+        program.filter.barred_numerics.add(NumericalNote.DOWN_CONVERT_INPUTS)  # whatever the core's default is
+    elif device.target and device.target.has_tf32:
+        knobs["tf32"] = 1
     executable = program.compile(device, knobs)
     name = next(entry.name for entry in program.plans if entry.built is executable)
-    _remember(_graphs, any_sizes, (name, executable))
+    remember(_graphs, any_sizes, (name, executable))
     return executable

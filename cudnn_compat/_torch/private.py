@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache, reduce
+from operator import or_
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 # The operators of `aten` that the route replaces.
 SDPA = "scaled_dot_product_attention"
@@ -16,6 +19,9 @@ DENSE_FORWARD = "_scaled_dot_product_cudnn_attention"
 DENSE_BACKWARD = "_scaled_dot_product_cudnn_attention_backward"
 PACKED_FORWARD = "_cudnn_attention_forward"
 PACKED_BACKWARD = "_cudnn_attention_backward"
+
+TRANSFORMS_KEY = "FuncTorchDynamicLayerFrontMode"
+"""The dispatch key at which `torch.vmap` and `torch.func.grad` first see a call."""
 
 # The functions that it replaces.
 CAN_USE_CUDNN = "torch._C:_can_use_cudnn_attention"
@@ -36,6 +42,11 @@ _NEEDED = (
     *_BACKEND_FLAGS.values(),
     "torch._C:_get_sdp_priority_order",
     "torch._C:_set_sdp_priority_order",
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C:_functorch.get_interpreter_stack",
+    "torch.autograd.forward_ad:_current_level",
+    "torch.autograd:_profiler_enabled",
+    "torch:DispatchKeySet.raw_repr",
     "torch.library:get_kernel",
     "torch.library:Library._destroy",
     "torch.compiler.config:cache_key_tag",
@@ -62,6 +73,31 @@ def current_stream(ordinal: int) -> int:
     return torch._C._cuda_getCurrentRawStream(ordinal)
 
 
+def is_unwatched(keys: Any) -> bool:
+    """Whether a call with these dispatch keys is of plain tensors, and no mode, tracer or profiler looks for it."""
+    return not (keys.raw_repr() & ~_plain_keys() or torch.autograd._profiler_enabled())
+
+
+@cache
+def _plain_keys() -> int:
+    names = "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect"
+    return reduce(or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in names))
+
+
+def is_transforming() -> bool:
+    """Whether this runs inside `torch.vmap`, `torch.func.grad` or their kin."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_functionalizing() -> bool:
+    """Whether one of those is `torch.func.functionalize`, which takes no `autograd.Function`."""
+    return any(layer.key().name == "Functionalize" for layer in torch._C._functorch.get_interpreter_stack() or ())
+
+
+def is_in_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def backend_flags() -> dict[int, Callable[[], bool]]:
     """For each attention backend's number, the function that says whether it is enabled."""
     return {int(getattr(torch.nn.attention.SDPBackend, name)): resolve_name(f) for name, f in _BACKEND_FLAGS.items()}
@@ -76,7 +112,8 @@ def set_priority_order(order: list[int]) -> None:
 
 
 def aten_op(name: str) -> Any:
-    return getattr(torch.ops.aten, name).default
+    name, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, name), overload or "default")
 
 
 def replace_kernel(undo: ExitStack, op: str, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:

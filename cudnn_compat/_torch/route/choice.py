@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +14,7 @@ from torch.nn.attention import SDPBackend
 
 from .. import private
 from ..attention import CAUSAL, FULL, Options, attend, four_dims
+from .eager import attend_eagerly
 from .support import refusal, score_dims
 
 MATH = int(SDPBackend.MATH)
@@ -31,6 +33,7 @@ class Chooser:
     def __init__(self, device_keys: tuple[str, ...]) -> None:
         self._is_enabled = private.backend_flags()
         self._torch_sdpa = torch.library.get_kernel(private.aten_op(private.SDPA), "CPU")  # one kernel for all devices
+        self._torch_func_sdpa = torch.library.get_kernel(private.aten_op(private.SDPA), private.TRANSFORMS_KEY)
         self._torch_jagged_sdpa = resolve_name(private.JAGGED_SDPA)
         choice = private.aten_op(private.CHOICE)
         self._torch_choices = {key.lower(): torch.library.get_kernel(choice, key) for key in device_keys}
@@ -65,12 +68,33 @@ class Chooser:
             return self._torch_sdpa.call_boxed(
                 keys, q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
             )
-        if q.dim() == k.dim() == v.dim() == 4 and q.shape[0] == k.shape[0] == v.shape[0] and q.shape[1] != 1:
-            return self._attend(q, k, v, mask, dropout_p, is_causal, scale)
-        scores = score_dims(q.shape, k.shape, v.shape, enable_gqa)
-        assert scores is not None
-        o = self._attend(*_as_bhsd(q, k, v, mask, scores), dropout_p, is_causal, scale)
-        return o.reshape(*scores[:-1], v.shape[-1])
+        if not dropout_p and private.is_unwatched(keys) and not _needs_gradient(q, k, v, mask):
+            return _in_any_rank(attend_eagerly, q, k, v, mask, enable_gqa, is_causal, scale)
+        return _in_any_rank(self._attend, q, k, v, mask, enable_gqa, dropout_p, is_causal, scale)
+
+    def func_sdpa(
+        self,
+        keys: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        *,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Tensor:
+        """Under `torch.vmap` and `torch.func.grad`, before they or autocast see the call.
+
+        Torch's batching of its cuDNN operator fails on most masks, and drops other entries in the backward pass.
+        """
+        q, k, v, mask = _autocast(q), _autocast(k), _autocast(v), None if mask is None else _autocast(mask)
+        if private.is_functionalizing() or not self._takes((q, k, v, mask, dropout_p, is_causal, enable_gqa)):
+            return self._torch_func_sdpa.call_boxed(
+                keys, q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            )
+        return _in_any_rank(_attend_on_our_operator, q, k, v, mask, enable_gqa, dropout_p, is_causal, scale)
 
     def jagged_sdpa(
         self,
@@ -162,14 +186,37 @@ class Chooser:
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: float | None
     ) -> Tensor:
         """Through aten's operator where it will do: DTensor, selective checkpointing and profilers know that one."""
-        mask = four_dims(mask)
         if hasattr(mask, "device_mesh") and hasattr(q, "device_mesh"):
             from .sharded import attend_on_shards  # DTensor is slow to import
 
             return attend_on_shards(partial(self._attend, p=p, is_causal=is_causal, scale=scale), q, k, v, mask)
         if mask is not None and mask.requires_grad and torch.is_grad_enabled():  # aten's formula has no such gradient
-            return attend(q, k, v, Options(scale, CAUSAL if is_causal else FULL, p, mask=mask))[0]
+            return _attend_on_our_operator(q, k, v, mask, p, is_causal, scale)
         return self._dense_forward(q, k, v, mask, True, p, is_causal, scale=scale)[0]
+
+
+def _needs_gradient(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and (
+        q.requires_grad or k.requires_grad or v.requires_grad or (mask is not None and mask.requires_grad)
+    )
+
+
+def _attend_on_our_operator(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    return attend(q, k, v, Options(scale, CAUSAL if is_causal else FULL, p, mask=mask))[0]
+
+
+def _in_any_rank(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool, *rest: Any
+) -> Tensor:
+    """Call a function whose operands and mask must have 4 dims."""
+    q_dims, k_dims, v_dims = q.shape, k.shape, v.shape
+    if len(q_dims) == len(k_dims) == len(v_dims) == 4 and q_dims[0] == k_dims[0] == v_dims[0] and q_dims[1] != 1:
+        return attend(q, k, v, four_dims(mask), *rest)
+    scores = score_dims(q_dims, k_dims, v_dims, enable_gqa)
+    assert scores is not None
+    return attend(*_as_bhsd(q, k, v, mask, scores), *rest).reshape(*scores[:-1], v_dims[-1])
 
 
 def _as_bhsd(

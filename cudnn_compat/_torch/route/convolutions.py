@@ -16,16 +16,32 @@ Sizes = Sequence[int]
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def convolution(x: Tensor, w: Tensor, padding: Sizes, stride: Sizes, dilation: Sizes, groups: int, *_: bool) -> Tensor:
-    """The flags change nothing: nothing is timed, results always repeat, and `allow_tf32` only allows."""
-    return convolution_add_relu(x, w, None, None, None, stride, padding, dilation, groups, relu=False)
+def convolution(
+    x: Tensor, w: Tensor, padding: Sizes, stride: Sizes, dilation: Sizes, groups: int, *flags: bool
+) -> Tensor:
+    return _convolve(x, w, None, None, None, stride, padding, dilation, groups, False, _allows_tf32(*flags))
+
+
+def convolution_out(*arguments: Any, out: Tensor) -> Tensor:
+    y = convolution(*arguments)
+    return out.resize_(y.shape).copy_(y)
 
 
 def convolution_relu(x: Tensor, w: Tensor, bias: Tensor | None, *window_and_groups: Any) -> Tensor:
     return convolution_add_relu(x, w, None, None, bias, *window_and_groups)
 
 
-def convolution_add_relu(
+def convolution_add_relu(*arguments: Any) -> Tensor:
+    allow_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return _convolve(*arguments, relu=True, allow_tf32=allow_tf32)
+
+
+def _allows_tf32(benchmark: bool, deterministic: bool, allow_tf32: bool) -> bool:
+    """The other flags change nothing: nothing is timed, and results always repeat."""
+    return allow_tf32
+
+
+def _convolve(
     x: Tensor,
     w: Tensor,
     z: Tensor | None,
@@ -35,9 +51,10 @@ def convolution_add_relu(
     padding: Sizes,
     dilation: Sizes,
     groups: int,
-    relu: bool = True,
+    relu: bool,
+    allow_tf32: bool,
 ) -> Tensor:
-    """relu(conv(x, w) + alpha * z + bias)."""
+    """conv(x, w) + alpha * z + bias, and perhaps its ReLU."""
     window = _window(x, w, stride, padding, dilation)
     if x.shape[1] != groups * w.shape[1]:
         raise RuntimeError(f"weight {tuple(w.shape)} in {groups} groups does not take the {x.shape[1]} input channels")
@@ -49,12 +66,20 @@ def convolution_add_relu(
         bias = bias.view(1, -1, *[1] * (x.dim() - 2))
     if not x.is_meta:
         tensors = {"x": x, "w": w, "z": z, "bias": bias, "y": y}
-        run_graph(_declare, tensors, alpha=1.0 if alpha is None else float(alpha), relu=relu, **window)
+        alpha = 1.0 if alpha is None else float(alpha)
+        run_graph(_declare, tensors, alpha=alpha, relu=relu, allow_tf32=allow_tf32, **window)
     return y
 
 
 def convolution_transpose(
-    x: Tensor, w: Tensor, padding: Sizes, output_padding: Sizes, stride: Sizes, dilation: Sizes, groups: int, *_: bool
+    x: Tensor,
+    w: Tensor,
+    padding: Sizes,
+    output_padding: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    groups: int,
+    *flags: bool,
 ) -> Tensor:
     window = _window(x, w, stride, padding, dilation)
     if x.shape[1] != w.shape[0]:
@@ -64,7 +89,7 @@ def convolution_transpose(
     grown = [(size - 1) * step - 2 * pad + span + more for size, pad, span, step, more in sizes]
     y = _allocate(x, w, groups * w.shape[1], grown)
     if not x.is_meta:
-        run_op("conv_dgrad", {"dy": x, "w": w, "dx": y}, **window)
+        run_op("conv_dgrad", {"dy": x, "w": w, "dx": y}, allow_tf32=_allows_tf32(*flags), **window)
     return y
 
 

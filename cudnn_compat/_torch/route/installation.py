@@ -22,11 +22,12 @@ _ATTENTION_KERNELS: dict[str, Callable[..., object]] = {
 }
 _CONVOLUTION_KERNELS: dict[str, Callable[..., object]] = {
     "cudnn_convolution": convolutions.convolution,
+    "cudnn_convolution.out": convolutions.convolution_out,
     "cudnn_convolution_transpose": convolutions.convolution_transpose,
     "cudnn_convolution_relu": convolutions.convolution_relu,
     "cudnn_convolution_add_relu": convolutions.convolution_add_relu,
 }
-_BEHIND_CONV2D = ("cudnn_convolution", "cudnn_convolution_transpose")
+_BEHIND_CONV2D = ("cudnn_convolution", "cudnn_convolution.out", "cudnn_convolution_transpose")
 """Where torch has cuDNN, `conv2d` calls these, and that stays torch's."""
 
 
@@ -74,8 +75,8 @@ class _Route:
         device_keys = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
         chooser = Chooser(device_keys)
         with ExitStack() as undo:
-            for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
-                private.replace_kernel(undo, private.SDPA, key, chooser.sdpa, with_keyset=True)
+            private.replace_kernel(undo, private.SDPA, "CompositeImplicitAutograd", chooser.sdpa, with_keyset=True)
+            private.replace_kernel(undo, private.SDPA, private.TRANSFORMS_KEY, chooser.func_sdpa, with_keyset=True)
             for key in device_keys:
                 private.replace_kernel(undo, private.CHOICE, key, chooser.choice, with_keyset=True)
                 for op, kernel in _ATTENTION_KERNELS.items():

@@ -26,13 +26,11 @@ def dense_forward(
     """
     if q.dim() != 4 or k.dim() != 4:
         raise ValueError(f"query and key must be (B, H, S, D), not {tuple(q.shape)} and {tuple(k.shape)}")
-    batch, heads, queries, _ = q.shape
-    o = _allocate_output(q, v)
-    lse = q.new_empty((batch, heads, queries, 1), dtype=torch.float32)
+    o, lse = allocate_results(q, v)
     seed, offset = _seed_and_offset(q, dropout_p)
     options = Options(scale, CAUSAL if is_causal else FULL, dropout_p, mask=four_dims(mask), seed=seed)
     run_forward(q, k, v, o, lse, options)
-    return o, lse, None, None, queries, k.shape[2], seed, offset, None
+    return o, lse, None, None, q.shape[2], k.shape[2], seed, offset, None
 
 
 def packed_forward(
@@ -95,12 +93,14 @@ def backward(
     return dq, dk, dv
 
 
-def _allocate_output(q: Tensor, v: Tensor) -> Tensor:
-    """With the strides that torch's meta kernel gives, which compiled code asserts."""
-    if q.shape[-1] == v.shape[-1]:
-        return torch.empty_like(q)
+def allocate_results(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """O and the LSE, with the strides that torch's meta kernel gives, which compiled code asserts."""
+    *rows, width = q.shape
+    lse = q.new_empty((*rows, 1), dtype=torch.float32)
+    if width == v.shape[-1]:
+        return torch.empty_like(q), lse
     order = sorted(range(q.dim()), key=q.stride, reverse=True)
-    return torch.empty_permuted((*q.shape[:-1], v.shape[-1]), order, dtype=q.dtype, device=q.device)
+    return torch.empty_permuted((*rows, v.shape[-1]), order, dtype=q.dtype, device=q.device), lse
 
 
 def _seed_and_offset(q: Tensor, dropout_p: float) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from hipdnn_core import DeviceKind, GraphError, current_device
 
 from ..graphs import gpu_device
-from ..private import ragged_axis
+from ..private import is_in_forward_ad, ragged_axis
 
 _MAX_HEAD_SIZES = {torch.float16: 512, torch.bfloat16: 512, torch.float32: 256}
 """Up to these, both passes fit in the shared memory of every GPU that we know."""
@@ -27,16 +27,19 @@ def refusal(
         return f"query, key and value are {dtype}, {k.dtype} and {v.dtype}, not all float16, bfloat16 or float32"
     if not 0 <= dropout_p <= 1:
         return f"dropout_p is {dropout_p}, not from 0 to 1"
+    if is_in_forward_ad():
+        return "it has no forward-mode derivative"
     if q.is_nested or k.is_nested or v.is_nested:
         if reason := _jagged_refusal(q, k, v, mask):
             return reason
     elif not q.layout == k.layout == v.layout == torch.strided:
         return "query, key and value must be strided or jagged tensors"
-    scores = score_dims(q.shape, k.shape, v.shape, enable_gqa)
+    q_dims, v_dims = q.shape, v.shape
+    scores = score_dims(q_dims, k.shape, v_dims, enable_gqa)
     if scores is None:
         dims = f"query {tuple(q.shape)}, key {tuple(k.shape)} and value {tuple(v.shape)}"
         return f"{dims} do not fit together with enable_gqa={enable_gqa}"
-    for head_size in (q.shape[-1], v.shape[-1]):
+    for head_size in (q_dims[-1], v_dims[-1]):
         if not 0 < head_size <= _MAX_HEAD_SIZES[dtype]:
             return f"the head size is {head_size}, not from 1 to {_MAX_HEAD_SIZES[dtype]}, the limit for {dtype}"
     return None if mask is None else _mask_refusal(mask, q, scores, is_causal)

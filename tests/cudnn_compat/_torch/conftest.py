@@ -1,6 +1,7 @@
 import pytest
 
 import cudnn_compat.torch
+from tests.torch_checks import PLACE
 
 
 @pytest.fixture
@@ -10,3 +11,10 @@ def route():
     calls.update(dict.fromkeys(calls, 0))
     yield calls
     handle.remove()
+
+
+@pytest.fixture
+def on_kernels(monkeypatch):
+    """Without a GPU, tensors go to the GPU engine's kernels in the interpreter, and not to NumPy."""
+    if PLACE == "cpu":
+        monkeypatch.setenv("HIPDNN_DEVICE", "interpreter:gfx942")

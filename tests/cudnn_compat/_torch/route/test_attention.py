@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from tests.torch_checks import PLACE, assert_all_close, check_against, cudnn_sdpa, math_sdpa, randn
+from tests.torch_checks import PLACE, assert_all_close, check_against, cudnn_sdpa, math_sdpa, randn, sdpa_on
 from tests.torch_checks import result_and_gradients as differentiate
 
 pytestmark = pytest.mark.usefixtures("route")
@@ -79,8 +79,7 @@ def test_narrow_types(name, dtype):
 
 @pytest.mark.skipif(PLACE == "cuda", reason="there the other tests run the kernels")
 @pytest.mark.parametrize("name", ["gqa_with_a_mask", "mask_that_hides_rows", "learned_bias_of_keys"])
-def test_on_the_kernels(name, monkeypatch):
-    monkeypatch.setenv("HIPDNN_DEVICE", "interpreter:gfx942")
+def test_on_the_kernels(name, on_kernels):
     check(name, torch.float16)
 
 
@@ -152,14 +151,34 @@ class TestDropout:
         torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
-def test_vmap_and_per_sample_gradients(route):
-    q, k, v = (randn(3, *dims) for dims in QKV)
-    got, want = (
-        torch.vmap(torch.func.grad_and_value(lambda q, k, v, f=sdpa: f(q, k, v).square().sum()))(q, k, v)
-        for sdpa in (cudnn_sdpa, math_sdpa)
-    )
-    assert route["fwd"] and route["bwd"]
+@pytest.mark.parametrize("axes", [(0, 0, 0, None), (None, None, None, 0)], ids=["operands", "bias"])
+@pytest.mark.parametrize(
+    "transform",
+    [lambda f: f, lambda f: torch.func.grad(lambda *x: f(*x).square().sum(), argnums=(0, 3))],
+    ids=["results", "gradients"],
+)
+def test_vmap(axes, transform, route):
+    inputs = [randn(*dims) if axis is None else randn(3, *dims) for axis, dims in zip(axes, (*QKV, (2, 1, 6, 9)))]
+    got, want = (torch.vmap(transform(sdpa), axes)(*inputs) for sdpa in (cudnn_sdpa, math_sdpa))
+    assert route["fwd"] == 3
     assert_all_close(got, want, 1e-4)
+
+
+def test_per_sample_gradients_drop_what_their_results_dropped(route):
+    """The sum is linear in V, so V times its gradient gives it back."""
+    q, k, v = (randn(3, *dims) for dims in QKV)
+    per_sample = torch.func.grad_and_value(lambda *x: cudnn_sdpa(*x, dropout_p=0.5).sum(), argnums=2)
+    dv, sums = torch.vmap(per_sample, randomness="different")(q, k, v)
+    assert (route["fwd"], route["bwd"]) == (3, 3)
+    assert_all_close([(v * dv).flatten(1).sum(1)], [sums], 1e-4)
+
+
+def test_forward_mode_derivatives_fall_to_math():
+    inputs = tuple(randn(*dims) for dims in QKV)
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(cudnn_sdpa, inputs, inputs)
+    listed = sdpa_on(SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH)
+    assert_all_close(torch.func.jvp(listed, inputs, inputs), torch.func.jvp(math_sdpa, inputs, inputs), 0)
 
 
 @pytest.mark.parametrize("name", ["gqa_with_a_mask", "learned_bias_of_heads", "five_dims"])

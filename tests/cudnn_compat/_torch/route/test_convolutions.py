@@ -34,12 +34,18 @@ def test_transposed_convolution_and_its_gradients():
     )
 
 
+def test_convolution_into_a_given_tensor():
+    x, w, out = *(randn(*dims) for dims in SHAPES), randn(0)
+    assert torch.cudnn_convolution(x, w, [0, 0], [1, 1], [1, 1], 2, *FLAGS, out=out) is out
+    assert_all_close([out], [F.conv2d(x.double(), w.double(), groups=2)], 1e-4)
+
+
 def test_three_spatial_dims():
     """Calls the kernels, which are not installed beside real cuDNN."""
     x, w = randn(1, 2, 4, 5, 6), randn(2, 2, 2, 3, 2)
     got = (
-        convolutions.convolution(x, w, [1], [2], [1], 1),
-        convolutions.convolution_transpose(x, w, [1], [1], [2], [1], 1),
+        convolutions.convolution(x, w, [1], [2], [1], 1, *FLAGS),
+        convolutions.convolution_transpose(x, w, [1], [1], [2], [1], 1, *FLAGS),
     )
     x, w = x.double(), w.double()
     assert_all_close(got, (F.conv3d(x, w, None, 2, 1), F.conv_transpose3d(x, w, None, 2, 1, 1)), 1e-4)
