@@ -159,7 +159,7 @@ def _bind_sizes(key: _Key, device: Device) -> Executable:
     strides = [layout[3] or (1,) for layout in key.layouts]
     any_sizes = key._replace(layouts=tuple((name, dtype, len(shape)) for name, dtype, shape, _ in key.layouts))
     if known := _graphs.get(any_sizes):
-        return known[1].with_shapes(range(len(dims)), dims, strides)
+        return known[1].with_shapes(range(len(dims)), dims, strides, any_workspace=True)
     wide = data_type_of(wide_type(key.layouts[0][1]))
     graph = GraphModel(intermediate_type=wide, compute_type=wide, override_shapes=True)
     tensors = {}
