@@ -1,4 +1,4 @@
-"""The descriptions of tensors that NVIDIA's copy engine reads. A kernel takes one by value."""
+"""NVIDIA's TMA descriptors. A kernel takes one by value."""
 
 import ctypes
 from collections.abc import Sequence
