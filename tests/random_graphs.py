@@ -3,6 +3,7 @@
 import math
 import sys
 from collections import Counter
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from cudnn_compat._tools.trials import Outcome, Status, outcome_of, run_all
 from cudnn_compat._tools.workers import default_jobs
 from hipdnn_core import DataType, NormFwdPhase, ReductionMode, ReshapeMode, current_device, packed_strides
+from hipdnn_core.graph.layout import repeats_elements
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import Builder
 from hipdnn_core.testing.cases.table import FLOATS
+from tests.in_place import run_over
 
 SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 33, 64, 70)
 LARGEST = 40_000
@@ -29,7 +32,7 @@ class RandomGraph:
     def __init__(self, seed):
         self.case = Builder(FLOATS[seed % 3], "packed", seed=seed)
         self.graph, self.random = self.case.graph, self.case.random
-        self.unread = {}
+        self.unread, self.over, self.placing = {}, {}, Random(seed)
         self.values = [self.fresh(self.dims())]
         ops = [self.unary] * 3 + [self.binary] * 5 + [self.matmul] * 3 + [self.transpose, self.reshape, self.slice]
         ops += [self.concatenate, self.convolution, self.gradient, self.norm, self.reduction, self.attention]
@@ -39,6 +42,21 @@ class RandomGraph:
             if value.tensor in self.unread or self.random.random() < 0.15:
                 dtype = self.pick(FLOATS) if value.tensor in self.unread else DataType.FLOAT
                 self.case.output(value.tensor, value.dims, dtype, self.strides(value.dims))
+                self.place(value.tensor)
+
+    def place(self, output):
+        """Choose an input to bind it over: mostly one of its dims, whose layout it takes, or else any, anywhere."""
+        taken = {uid for uid, _ in self.over.values()}
+        tensors = self.graph.model.find_tensors()
+        free = [t for t in tensors if t.uid in self.case.inputs and t.uid not in taken and not t.is_scalar]
+        alike = [t for t in free if t.dims == output.dims and not repeats_elements(t.dims, t.strides)]
+        if alike and self.placing.random() < 0.8:
+            input = self.placing.choice(alike)
+            if output in self.unread:
+                self.case.precisions[output.uid] = output.dtype = input.dtype
+            self.over[output.set_stride(input.strides).uid] = input.uid, 0
+        elif free:
+            self.over[output.uid] = self.placing.choice(free).uid, self.placing.choice([0, 0, 16, 256])
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -176,10 +194,12 @@ class RandomGraph:
 
 
 def check(seed, device):
-    case = RandomGraph(seed).case
-    graph = case.lowered()
-    want = run_plan(build_reference(graph), case.inputs)
-    case.check(run_plan(build_for(graph, device), case.inputs, skew=int(seed % 7 == 0)), want)
+    """Runs the graph on separate buffers, and then with its outputs over its inputs."""
+    drawn = RandomGraph(seed)
+    case, graph = drawn.case, drawn.case.lowered()
+    want, executable = run_plan(build_reference(graph), case.inputs), build_for(graph, device)
+    case.check(run_plan(executable, case.inputs, skew=int(seed % 7 == 0)), want)
+    case.check(run_over(executable, case.inputs, drawn.over), want)
 
 
 def _attempt(seed):

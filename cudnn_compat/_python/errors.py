@@ -24,6 +24,10 @@ class UntypedTensorError(InvalidValueError, cudnnGraphNotSupportedError):
     """1.23 calls a tensor with no type invalid. 1.35 validates it, and then finds no plan."""
 
 
+class SystemFailure(OSError, RuntimeError):
+    """The system's error, such as a full disk, where cuDNN's callers expect a RuntimeError."""
+
+
 _TYPES: dict[ErrorCode, type[Exception]] = {
     ErrorCode.INVALID_VALUE: InvalidValueError,
     ErrorCode.ATTRIBUTE_NOT_SET: InvalidValueError,
@@ -49,6 +53,8 @@ def to_face_error(error: GraphError) -> Exception:
     _thread.last_error = error.message
     if isinstance(error, UnsetTypeError):
         return UntypedTensorError(error.message)
+    if error.code == ErrorCode.HIPDNN_BACKEND_ERROR and isinstance(error.__cause__, OSError):
+        return SystemFailure(error.__cause__.errno, error.message)
     return _TYPES.get(error.code, RuntimeError)(error.message)
 
 

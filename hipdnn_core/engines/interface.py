@@ -49,6 +49,15 @@ class Candidate:
     numerical_notes: frozenset[NumericalNote] = frozenset()
 
 
+class SizedAddresses(dict[int, int]):
+    """What a plan for the CPU is given, so that it can keep ragged data inside its buffers."""
+
+    def __init__(self, addresses: Mapping[int, int], sizes: Mapping[int, int | None]) -> None:
+        super().__init__(addresses)
+        self.sizes = sizes
+        """In bytes, by uid, where the buffer tells."""
+
+
 class Sharing(IntEnum):
     """How an output may overlap an input, with the results of separate buffers."""
 

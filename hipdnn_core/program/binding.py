@@ -10,7 +10,8 @@ from ..graph.layout import Shape, reach
 from ..graph.model import OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import NUMPY_TYPES, DataType
-from ..runtime.buffers import HOST, Buffer, element_name, locate, torch_tensor_class
+from ..runtime.addresses import is_reachable
+from ..runtime.buffers import HOST, Buffer, element_name, locate, own_size, torch_tensor_class
 
 Change = tuple[int, str, Any]
 """A uid, a field of its tensor and a new value."""
@@ -70,6 +71,8 @@ def bind(slot: Slot, array: Any, ordinal: int) -> Buffer:
         array = np.array(array).astype(tensor.dtype.numpy)
     elif slot.on_host and _is_wider_float(array, tensor.dtype):
         array = np.array(array.item()).astype(tensor.dtype.numpy)
+    elif isinstance(array, int) and not tensor.volume:
+        return Buffer(array)
     buffer = _located(tensor, array, HOST if slot.on_host else ordinal, slot.is_output)
     if not buffer.address and tensor.volume and not (tensor.ragged_offset and buffer.size == 0):
         raise bad_buffer(f"the buffer for {tensor} is empty or null")
@@ -79,6 +82,8 @@ def bind(slot: Slot, array: Any, ordinal: int) -> Buffer:
         if dtype not in slot.checked_types:
             check_type(tensor, element_name(array))
             slot.checked_types.add(dtype)
+    if slot.is_output and tensor.ragged_offset and ordinal == HOST and buffer.size:
+        return buffer._replace(size=own_size(array))
     return buffer
 
 
@@ -117,6 +122,9 @@ def _located(what: object, array: Any, ordinal: int, written: bool) -> Buffer:
         raise bad_buffer(f"the buffer for {what} is read-only, but the graph writes it")
     if not 0 <= buffer.address < 2**64:
         raise bad_buffer(f"the buffer for {what} is {buffer.address}, which is no address")
+    if buffer.ordinal is None and buffer.address and buffer.size != 0 and not is_reachable(buffer.address, ordinal):
+        needed = "the host" if ordinal == HOST else f"GPU {ordinal}"
+        raise bad_buffer(f"the buffer for {what} is at {buffer.address:#x}, which is not memory of {needed}")
     return buffer
 
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import ref
 
-from ..engines.interface import Engine, Plan
+from ..engines.interface import Engine, Plan, SizedAddresses
 from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
 from ..graph.errors import ErrorCode, GraphError, invalid
 from ..graph.model import OpGraph
@@ -93,7 +93,7 @@ class Executable(Shared):
             self._check_device(device)
         torch_tensor, ordinal = torch_tensor_class(), device.ordinal
         addresses: dict[int, int] = {}
-        owners: list[Buffer] = []
+        owners: dict[int, Buffer] = {}
         changes: Changes = ()
         for slot in self._slots:
             uid, _, size, alignment, on_host, _, checked_types, tensor = slot
@@ -111,7 +111,7 @@ class Executable(Shared):
             elif array is None and tensor.value is not None:
                 continue
             else:
-                owners.append(buffer := bind(slot, array, ordinal))
+                owners[uid] = buffer = bind(slot, array, ordinal)
                 address = buffer.address
                 if buffer.size is not None and buffer.size < size:
                     changes += (narrowed(tensor, buffer.size),)
@@ -121,6 +121,8 @@ class Executable(Shared):
         chosen = self._changed(changes) if changes else self
         plan = chosen.plan
         workspace = workspace_address(workspace, plan.workspace_size, ordinal)
+        if device.target is None:
+            addresses = SizedAddresses(addresses, {uid: buffer.size for uid, buffer in owners.items()})
         if clashes := chosen._overlaps.find(addresses):
             with copying(clashes, buffers, addresses, device, stream) as moved:
                 plan.execute(moved, workspace, device, stream)

@@ -78,6 +78,15 @@ def locate(array: Any) -> Buffer:
     return Buffer((tensor.data or 0) + tensor.byte_offset, size, tensor.ordinal(), owner=capsule)
 
 
+def own_size(array: Any) -> int | None:
+    """The bytes from an array's address to its own last element, where `locate` counts the whole allocation."""
+    if isinstance(array, torch_tensor_class() or ()):
+        return reach(array.shape, array.stride())[1] * int(array.element_size())
+    if isinstance(array, np.ndarray) or _is_cupy(array):
+        return reach((*array.shape, array.itemsize), (*array.strides, 1))[1]
+    return locate(array).size
+
+
 def layout_of(array: Any) -> ArrayLayout:
     """Dims, strides in elements, and type. An array of rank 0 counts as one of dims [1]."""
     if isinstance(array, torch_tensor_class() or ()):

@@ -83,7 +83,9 @@ def two_devices():
         assert (seen.device, seen.kernel.arch, cupy.cuda.runtime.getDevice()) == (ordinal, arch, 0)
     with pytest.raises(Exception, match=r"gfx942.*gfx1201|gfx1201.*gfx942"):
         graphs[0].execute({1: 0x1000, 2: 0x2000, 3: buffers()[3], 4: 0x4000}, 0, handle=handles[1])
-    thread = threading.Thread(target=graphs[1].execute, args=({1: 16, 2: 16, 3: buffers()[3], 4: 16}, 0, handles[1]))
+    thread = threading.Thread(
+        target=graphs[1].execute, args=({1: 16, 2: 16, 3: buffers()[3], 4: 0x4000}, 0, handles[1])
+    )
     thread.start()
     thread.join()
     assert [seen.device for seen in gpu.launches] == [1]

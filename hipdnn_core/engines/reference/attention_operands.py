@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...graph.errors import bad_buffer
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
@@ -65,6 +66,7 @@ class Operands:
         if tensor := self.node.get(port):
             self._result(port)[group.batch, :, : rows.shape[2]] = round_to(rows, tensor.dtype)
             if self._is_ragged(tensor):
+                self._check_slot(tensor, group, rows.shape[2])
                 self.values.write_part(tensor, self._start(tensor, group), self._turned(rows))
 
     def finish(self, *ports: str) -> None:
@@ -106,8 +108,20 @@ class Operands:
         if not self._is_ragged(tensor) or tensor in self.values.graph.producers:
             return self._turned(self.values.read(tensor))[group.batch, :, :length]
         _, heads, _, depth = self.size.bhsd(tensor.dims)
-        address = self.values.address(tensor) + self._start(tensor, group) * tensor.dtype.bits // 8
-        return host_memory.read(address, tensor.dtype, (1, heads, length, depth), self.size.bhsd(tensor.strides))
+        dims, strides = (1, heads, length, depth), self.size.bhsd(tensor.strides)
+        address = self.values.part_address(tensor, self._start(tensor, group), dims, strides)
+        self._check_slot(tensor, group, length)
+        return host_memory.read(address, tensor.dtype, dims, strides)
+
+    def _check_slot(self, tensor: TensorAttributes, group: Group, length: int) -> None:
+        """Sequences may lie in any order, and those of an input may be one and the same."""
+        index, step = group.batch.start, self.size.bhsd(tensor.strides)[2]
+        slot = int(np.diff(self._offsets(tensor)[index : index + 2])[0])
+        if length and 0 <= slot <= (length - 1) * step and (slot or tensor in self.values.graph.producers):
+            raise bad_buffer(
+                f"sequence {index} of {tensor} has the length {length}, "
+                f"but its ragged offsets leave room for {-(-slot // max(step, 1))}"
+            )
 
     def _offsets(self, tensor: TensorAttributes) -> np.ndarray:
         assert tensor.ragged_offset is not None

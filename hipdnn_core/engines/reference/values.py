@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ...graph.errors import bad_buffer
+from ...graph.layout import Shape, reach
 from ...graph.model import OpGraph
 from ...graph.node import Node, Op
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
 from ...runtime import host_memory
-from ..interface import resolve_scalar
+from ...runtime.addresses import is_host_memory
+from ..interface import SizedAddresses, resolve_scalar
 
 Function = Callable[[Node, "Values"], None]
 FUNCTIONS: dict[str, Function] = {}
@@ -57,6 +60,7 @@ class Values:
     def __init__(self, graph: OpGraph, addresses: Mapping[int, int]) -> None:
         self.graph = graph
         self._addresses = addresses
+        self._sizes = addresses.sizes if isinstance(addresses, SizedAddresses) else {}
         self._arrays: dict[TensorAttributes, np.ndarray] = {}
         self._stores: list[tuple[int, TensorAttributes, np.ndarray]] = []
 
@@ -73,6 +77,20 @@ class Values:
             array = host_memory.read(self.address(tensor), tensor.dtype, tensor.dims, tensor.strides, tensor.bits)
         return array if dtype is None else array.astype(dtype, copy=False)
 
+    def part_address(self, tensor: TensorAttributes, offset: int, dims: Shape, strides: Shape) -> int:
+        """Of a block of ragged data, `offset` elements in. Only offsets say where it lies, so it is checked here."""
+        low, high = (offset + end for end in reach(dims, strides))
+        start, end, address = low * tensor.bits // 8, -(-high * tensor.bits // 8), self.address(tensor)
+        size = self._sizes.get(tensor.get_uid())
+        if size is None:
+            is_inside = all(0 < address + at < 2**64 and is_host_memory(address + at) for at in (start, end - 1))
+        else:
+            is_inside = start >= 0 and end <= size
+        if high > low and not is_inside:
+            has = "those are not the host's memory" if size is None else f"it has {size} bytes"
+            raise bad_buffer(f"the ragged offsets and lengths of {tensor} need its bytes {start} to {end}, but {has}")
+        return address + offset * tensor.bits // 8
+
     def write(self, tensor: TensorAttributes | None, values: ArrayLike) -> None:
         """Define an output, if the node has it: broadcast to its dims and rounded to its type."""
         if tensor is not None:
@@ -82,8 +100,10 @@ class Values:
 
     def write_part(self, tensor: TensorAttributes, offset: int, values: ArrayLike) -> None:
         """Store a block of a real output, through the tensor's strides, `offset` elements past its address."""
-        address = self.address(tensor) + offset * tensor.dtype.bits // 8
-        self._stores.append((address, tensor, round_to(values, tensor.dtype).copy()))
+        rounded, address = round_to(values, tensor.dtype).copy(), self.address(tensor)
+        if offset or tensor.ragged_offset:
+            address = self.part_address(tensor, offset, rounded.shape, tensor.strides)
+        self._stores.append((address, tensor, rounded))
 
     def keep(self, tensor: TensorAttributes, array: np.ndarray) -> None:
         """Let later nodes read an output that was stored in parts."""

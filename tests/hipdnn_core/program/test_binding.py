@@ -1,3 +1,5 @@
+import ctypes
+import mmap
 import warnings
 
 import ml_dtypes
@@ -75,3 +77,28 @@ def test_fnuz_and_ocp_are_not_taken_for_each_other(on_cpu, dtype, found):
     for array in [torch.zeros(4, dtype=getattr(torch, found)), np.zeros(4, getattr(ml_dtypes, found))] * 2:
         with pytest.raises(ValueError, match=f"holds {found}, but the tensor is declared {dtype} "):
             run(array)
+
+
+def test_an_address_that_the_host_cannot_read_is_refused(on_cpu):
+    """A GPU's memory is mapped in this way."""
+    page = mmap.mmap(-1, mmap.PAGESIZE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page)) + 48
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address - 48), mmap.PAGESIZE, 0) == 0
+    with pytest.raises(ValueError, match=f"'x'.* is at {address:#x}, which is not memory of the host"):
+        runner("FLOAT")(address)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_bare_addresses_must_be_on_the_plans_side(monkeypatch):
+    graph, on_gpu, on_host = new_graph(), torch.ones(4, device="cuda"), torch.ones(4)
+    x = graph.tensor([4], name="x")
+    y = graph.add(x, x).set_output(True)
+    graph.build()
+    with pytest.raises(ValueError, match=r"'x'.* is not memory of GPU 0"):
+        graph.execute({x: on_host.data_ptr(), y: on_gpu.data_ptr()}, None)
+    pinned = on_host.pin_memory()
+    graph.execute({x: pinned.data_ptr(), y: on_gpu.data_ptr()}, None)
+    assert on_gpu.tolist() == [2] * 4
+    monkeypatch.setenv("HIPDNN_DEVICE", "cpu")
+    with pytest.raises(ValueError, match=r"'x'.* is not memory of the host"):
+        runner("FLOAT")(on_gpu.data_ptr())

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from hipdnn_core import DataType, GraphError, Handle, NormFwdPhase, Program
 from hipdnn_core.program import overlaps
@@ -177,6 +178,22 @@ def test_a_copy_is_refused_during_a_capture(device, monkeypatch):
     monkeypatch.setattr(overlaps, "is_capturing", lambda device, stream: True)
     with pytest.raises(GraphError, match=r"output .*uid 2.* over the input .*uid 1.* captured"):
         check(plus_its_transpose, device)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_copy_follows_the_stream_and_a_real_capture_is_noticed():
+    graph, data = new_graph(), torch.randn(512, 512, device="cuda")
+    x = graph.tensor([512, 512])
+    y = graph.add(x, graph.transpose(x, [1, 0])).set_output(True).set_stride([512, 1])
+    graph.build()
+    want = 8 * (data + data.T)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(4):
+            graph.execute({x: data, y: data}, None)
+        assert torch.equal(data, want)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(ValueError, match="captured"):
+        graph.execute({x: data.neg_(), y: data}, None)
 
 
 @pytest.mark.parametrize("distance", [0, 16])

@@ -2,10 +2,11 @@
 
 import hashlib
 import linecache
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import triton
@@ -23,6 +24,10 @@ _AMD_OPTIONS = {"llvm_fn_attrs": "amdgpu-no-hostcall-ptr"}
 """No kernel calls the host, but with Triton 3.8's asynchronous copies LLVM cannot tell, and asks for a hostcall buffer.
 HIP refuses that where PCIe atomics are off. Older Tritons ignore the option."""
 _lock = threading.RLock()
+_CACHE_FAILURES = OSError, ValueError, KeyError
+_ELF_HEADER = struct.Struct("<4s28xQQ6x4H")
+"""The magic, the offsets of the segments' and the sections' tables, and then the entry size and count of each."""
+_ROOM_FOR_A_KERNEL = 1 << 20
 
 
 @contextmanager
@@ -55,12 +60,13 @@ def compiled(source: Source, target: Target) -> Any:
         request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
         try:
             try:
-                return triton.compile(*request)
-            except OSError:  # Triton cannot compile without a cache of its own that it can write
+                return _whole(triton.compile(*request))
+            except _CACHE_FAILURES:  # Triton trusts what is in its cache, and cannot compile without writing there
                 with TemporaryDirectory() as folder, triton.knobs.cache.scope():
                     triton.knobs.cache.dir = folder
-                    return triton.compile(*request)
+                    return _whole(triton.compile(*request))
         except Exception as error:
+            _raise_if_the_disk_failed(error)
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
@@ -68,6 +74,24 @@ def compiled(source: Source, target: Target) -> Any:
                 ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED,
                 f"Triton {triton.__version__} failed on the kernel {source.name} for {target.arch}: {cause}",
             ) from error
+
+
+def _whole(kernel: Any) -> Any:
+    """A crash or a full disk leaves a file short. A 64-bit ELF file ends with one of its two tables."""
+    code = kernel.asm["hsaco" if "hsaco" in kernel.asm else "cubin"]
+    magic, segments, sections, *entries = _ELF_HEADER.unpack_from(code.ljust(_ELF_HEADER.size, b"\0"))
+    end = max(segments + entries[0] * entries[1], sections + entries[2] * entries[3])
+    if magic != b"\x7fELF" or len(code) < end or not kernel.asm.get("ptx", True):
+        raise ValueError(f"its code object of {len(code)} bytes is incomplete")
+    return kernel
+
+
+def _raise_if_the_disk_failed(error: Exception) -> None:
+    """That is no reason to call the graph unsupported. Assemblers and linkers report it in words of their own."""
+    if isinstance(error, OSError):
+        raise error
+    with TemporaryFile() as file:
+        file.write(bytes(_ROOM_FOR_A_KERNEL))
 
 
 def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, list[MapFormat], bytes]:

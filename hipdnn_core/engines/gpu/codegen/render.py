@@ -36,7 +36,7 @@ TRITON = {
     Op.ABS: "tl.abs({0})",
     Op.CEIL: "tl.ceil({0})",
     Op.FLOOR: "tl.floor({0})",
-    Op.SQRT: "tl.sqrt({0})",
+    Op.SQRT: "functions.square_root({0})",
     Op.RSQRT: "functions.rsqrt({0})",
     Op.POW: "functions.power({0}, {1})",
     Op.EXP: "tl.exp({0})",

@@ -19,7 +19,7 @@ class Op(Enum):
     INT_DIV = auto()
     INT_MOD = auto()
     DIVIDE = auto()
-    """The graph's division: of any type, and an integer divided by 0 gives 0."""
+    """The graph's division, of any type: correctly rounded, since a floor may follow. An integer over 0 gives 0."""
     REMAINDER = auto()
     AND = auto()
     OR = auto()

@@ -33,9 +33,20 @@ def minimum(a, b):
 def divide(a, b):
     if a.dtype.is_int():
         quotient = tl.where(b == 0, 0, a // tl.where(b == 0, 1, b))
+    elif a.dtype == tl.float32:
+        quotient = tl.div_rn(a, b)
     else:
         quotient = a / b
     return quotient
+
+
+@triton.jit
+def square_root(x):
+    if x.dtype == tl.float32:
+        root = tl.sqrt_rn(x)
+    else:
+        root = tl.sqrt(x)
+    return root
 
 
 @triton.jit

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from .....graph.node import Node
@@ -11,7 +12,7 @@ from .....ops.callbacks import callback_path
 from .....ops.pointwise import PointwiseMode as Mode
 from .....ops.pointwise import operand_ports, pointwise, working_type
 from ...fusion.planner import Planner, lowers
-from ...ir.expressions import Expr, apply, index_along, where
+from ...ir.expressions import Apply, Expr, apply, constant, index_along, where
 from ...ir.primitives import Op
 
 _PRIMITIVES = {
@@ -44,7 +45,6 @@ _PRIMITIVES = {
     Mode.SQRT: Op.SQRT,
     Mode.SUB: Op.SUB,
     Mode.TAN: Op.TAN,
-    Mode.TANH_FWD: Op.TANH,
 }
 _FORMULAS: dict[Mode, Callable[..., Expr]] = {
     **{mode: partial(apply, op) for mode, op in _PRIMITIVES.items()},
@@ -58,13 +58,14 @@ _FORMULAS: dict[Mode, Callable[..., Expr]] = {
     Mode.IDENTITY: lambda x: x,
     Mode.LOGICAL_NOT: lambda x: x.equals(0),
     Mode.NEG: lambda x: x * -1,  # Triton negates by subtracting from 0, which loses the sign of a zero
-    Mode.RECIPROCAL: lambda x: 1 / x,
+    Mode.RECIPROCAL: lambda x: apply(Op.DIVIDE, constant(1.0, x.dtype), x),
     Mode.SIGMOID_BWD: lambda dy, x: dy * apply(Op.SIGMOID_SLOPE, x),
     Mode.SOFTPLUS_BWD: lambda dy, x, beta: apply(Op.TIMES_SIGMOID, dy, x * beta),
     Mode.SOFTPLUS_FWD: lambda x, beta: apply(Op.SOFTPLUS, x * beta) / beta,
     Mode.SWISH_BWD: lambda dy, x, beta: dy * apply(Op.SWISH_SLOPE, x * beta),
     Mode.SWISH_FWD: lambda x, beta: apply(Op.TIMES_SIGMOID, x, x * beta),
     Mode.TANH_BWD: lambda dy, x: dy * 4 * apply(Op.SIGMOID_SLOPE, x * 2),
+    Mode.TANH_FWD: lambda x: apply(Op.TANH, _roughly(x)),
 }
 _OPTIONS = {
     **dict.fromkeys((Mode.ELU_FWD, Mode.ELU_BWD), "elu_alpha"),
@@ -72,6 +73,11 @@ _OPTIONS = {
     **dict.fromkeys((Mode.SWISH_FWD, Mode.SWISH_BWD), "swish_beta"),
 }
 """The last argument of these modes' formulas."""
+
+
+def _roughly(x: Expr) -> Expr:
+    """For an operand whose last bits do not matter. A soft cap divides in attention's inner loop."""
+    return replace(x, op=Op.DIV) if isinstance(x, Apply) and x.op is Op.DIVIDE else x
 
 
 def _relu(node: Node, x: Expr) -> Expr:

@@ -39,7 +39,8 @@ def _reduction(node: Node, planner: Planner) -> None:
     step = Reduction(planner, dims, out.dims, x)
     (result,) = step.reduce(how, term)
     if mode == Mode.AVG:
-        result /= maximum(count, 1).to(dtype) if count else number(max(step.matrix.columns, 1), dtype)
+        count = maximum(count, 1).to(dtype) if count else number(max(step.matrix.columns, 1), dtype)
+        result = result / count if dtype.is_integer else apply(Op.DIVIDE, result, count)
     elif mode == Mode.AMAX:
         result = where(result < 0, 0, result)  # of no elements
     elif mode == Mode.NORM2:

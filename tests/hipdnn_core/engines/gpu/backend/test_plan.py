@@ -3,6 +3,7 @@ import mmap
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -117,6 +118,21 @@ def test_a_plan_runs_inside_stream_capture():
     with torch.cuda.graph(graph):
         call()
     call.x.neg_()
+    graph.replay()
+    assert call.is_right()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_capture_outlives_a_loaded_plan():
+    (program := Program(scaled_chain().lowered().copy()[0])).compile(Handle().device)
+    (loaded := Program()).deserialize(program.serialize(), Handle(), stored_plan_only=True)
+    call, graph = Call(loaded.executable(), 3), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    plan = weakref.ref(call.executable.plan)
+    del program, loaded, call.executable
+    gc.collect()
+    assert plan() is None
     graph.replay()
     assert call.is_right()
 
