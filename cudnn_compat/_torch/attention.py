@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hipdnn_core import DiagonalAlignment, TensorAttributes
-from hipdnn_core.internal import Executable, GraphModel
+from hipdnn_core import DiagonalAlignment, Plan, TensorAttributes
+from hipdnn_core.internal import GraphModel
 
-from .graphs import Tensors, add_node, add_pointwise, run_graph
+from .graphs import Tensors, add_node, add_pointwise, plan_graph, run_graph
 from .operators import operator
 from .private import is_transforming
 
@@ -74,17 +74,22 @@ def four_dims(mask: Tensor | None) -> Tensor | None:
     return mask if mask is None or mask.dim() >= 4 else mask[(None,) * (4 - mask.dim())]
 
 
-def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> Executable:
+def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> None:
     """Fill `o` and `lse`, below torch's dispatcher."""
     tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
     settings = _add_options(tensors, q, options)
     if options.batch_invariant and q.is_cuda:
         settings["knobs"] = _BATCH_INVARIANT_KNOBS
-    executable = run_graph(declare_forward, tensors, **settings)
+    run_graph(declare_forward, tensors, **settings)
     calls["fwd"] += 1
     if options.dropout_p == 1:
         o.zero_()
-    return executable
+
+
+def plan_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> Plan:
+    """What `run_forward` would run. Its uids count these five tensors from 0, and then the mask."""
+    tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
+    return plan_graph(declare_forward, tensors, **_add_options(tensors, q, options))
 
 
 def run_backward(

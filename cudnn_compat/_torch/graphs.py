@@ -1,7 +1,7 @@
 """Runs graphs on torch tensors, on the tensors' device and torch's current stream, through the one plan cache."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from hipdnn_core import (
     DeviceKind,
     GraphError,
     NumericalNote,
+    Plan,
     PointwiseMode,
     TensorAttributes,
     current_device,
@@ -28,6 +29,7 @@ MAX_PLANS = 512
 """Of each of the cache's two levels. The oldest make room."""
 
 Tensors = Mapping[str, TensorAttributes]
+Shapes = Sequence[Sequence[int]]
 Declare = Callable[..., object]
 """`declare(graph, tensors, **options)` adds the nodes. Its graph serves other sizes too, so it reads none."""
 
@@ -47,30 +49,29 @@ _sized: OrderedDict[tuple[Any, ...], Executable] = OrderedDict()
 """Those plans with sizes bound. The keys are plain tuples with the fields of `_Key`, which are quicker to make."""
 
 
-def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> Executable:
+def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> None:
     """Run the graph that `declare` makes of the tensors that are not None, inputs and outputs alike.
 
     Their uids count from 0, and the first gives the device and the compute type. Two options go to the engine and not
     to `declare`: `knobs`, pairs of name and value, and `allow_tf32`, whose default is torch's flag for matmuls.
     """
-    arrays, layouts = [], []
-    for name, array in tensors.items():
-        if array is not None:
-            arrays.append(array)
-            layouts.append((name, array.dtype, array.shape, array.stride()))
-    first = arrays[0]
-    if first.dtype is torch.float32:
-        options.setdefault("allow_tf32", allows_tf32())
     try:
-        place, device, stream = locate(first)
-        key = declare, place, tuple(options.items()), tuple(layouts)
-        executable = _sized.get(key) or remember(_sized, key, _bind_sizes(_Key(*key), device))
+        arrays, key, device, stream = _described(declare, tensors, options)
+        executable = _sized.get(key) or remember(_sized, key, _bind_sizes(key, device))
         size = executable.plan.workspace_size
-        workspace = first.new_empty(size, dtype=torch.uint8) if size else None
+        workspace = arrays[0].new_empty(size, dtype=torch.uint8) if size else None
         executable.run(dict(enumerate(arrays)), workspace, device, stream)
     except GraphError as error:
         raise to_face_error(error) from error.__cause__
-    return executable
+
+
+def plan_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> Plan:
+    """The plan that `run_graph` would run, for a caller that vouches for aligned buffers which do not overlap."""
+    _, key, device, _ = _described(declare, tensors, options)
+    any_sizes, dims, strides = _without_sizes(key)
+    if known := _graphs.get(any_sizes):
+        return known[1].plan_for(dims, strides)
+    return _build(any_sizes, dims, strides, device).plan
 
 
 def locate(array: Tensor) -> tuple[int | Device, Device, int]:
@@ -154,16 +155,41 @@ def remember(entries: OrderedDict[Any, Any], key: Hashable, value: Any) -> Any:
     return value
 
 
-def _bind_sizes(key: _Key, device: Device) -> Executable:
-    dims = [tuple(layout[2]) or (1,) for layout in key.layouts]
-    strides = [layout[3] or (1,) for layout in key.layouts]
-    any_sizes = key._replace(layouts=tuple((name, dtype, len(shape)) for name, dtype, shape, _ in key.layouts))
+def _described(
+    declare: Declare, tensors: Mapping[str, Tensor | None], options: dict[str, Hashable]
+) -> tuple[list[Tensor], tuple[Any, ...], Device, int]:
+    """The arrays, the key in `_sized`, the device and the stream."""
+    arrays, layouts = [], []
+    for name, array in tensors.items():
+        if array is not None:
+            arrays.append(array)
+            layouts.append((name, array.dtype, array.shape, array.stride()))
+    if arrays[0].dtype is torch.float32:
+        options.setdefault("allow_tf32", allows_tf32())
+    place, device, stream = locate(arrays[0])
+    return arrays, (declare, place, tuple(options.items()), tuple(layouts)), device, stream
+
+
+def _without_sizes(key: tuple[Any, ...]) -> tuple[_Key, Shapes, Shapes]:
+    """The key in `_graphs`, and each tensor's dims and strides."""
+    declare, place, options, layouts = key
+    names, dtypes, dims, strides = zip(*layouts)
+    any_sizes = _Key(declare, place, options, tuple(zip(names, dtypes, map(len, dims))))
+    return any_sizes, [each or (1,) for each in dims], [each or (1,) for each in strides]
+
+
+def _bind_sizes(key: tuple[Any, ...], device: Device) -> Executable:
+    any_sizes, dims, strides = _without_sizes(key)
     if known := _graphs.get(any_sizes):
         return known[1].with_shapes(range(len(dims)), dims, strides, any_workspace=True)
+    return _build(any_sizes, dims, strides, device)
+
+
+def _build(key: _Key, dims: Shapes, strides: Shapes, device: Device) -> Executable:
     wide = data_type_of(wide_type(key.layouts[0][1]))
-    graph = GraphModel(intermediate_type=wide, compute_type=wide, override_shapes=True)
+    graph = GraphModel(intermediate_type=wide, compute_type=wide)
     tensors = {}
-    for uid, (name, dtype, _) in enumerate(any_sizes.layouts):
+    for uid, (name, dtype, _) in enumerate(key.layouts):
         tensor = TensorAttributes().set_name(name).set_uid(uid).set_data_type(data_type_of(dtype))
         tensors[name] = tensor.set_dim(dims[uid]).set_stride(strides[uid])
     options: dict[str, Any] = dict(key.options)
@@ -177,5 +203,5 @@ def _bind_sizes(key: _Key, device: Device) -> Executable:
         knobs["tf32"] = 1
     executable = program.compile(device, knobs)
     name = next(entry.name for entry in program.plans if entry.built is executable)
-    remember(_graphs, any_sizes, (name, executable))
+    remember(_graphs, key, (name, executable))
     return executable

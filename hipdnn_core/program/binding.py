@@ -36,7 +36,7 @@ class Slot(NamedTuple):
 
     def resized(self, extent: "Extent") -> "Slot":
         uid, _, _, alignment, _, is_output, checked_types, declared = self
-        tensor = TensorAttributes().assign(declared)
+        tensor = object.__new__(TensorAttributes).assign(declared)
         tensor.dims, tensor.strides, start, size, on_host = extent
         return Slot(uid, start, size, alignment, on_host, is_output, checked_types, tensor)
 

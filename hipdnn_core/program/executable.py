@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, partial
+from itertools import chain, count
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -87,6 +87,12 @@ class Executable(Shared):
                 sizes += (*dims, *steps)
         return self._resized(_Request(tuple(ranks), any_workspace, ints(sizes))) if ranks else self
 
+    def plan_for(self, shapes: Sequence[Sequence[int]], strides: Sequence[Sequence[int]]) -> Plan:
+        """Only the plan that `with_shapes` gives for the uids from 0 and any workspace, without `run`'s checks."""
+        ranks = tuple(zip(count(), map(len, shapes), map(len, strides)))
+        sizes = tuple(chain.from_iterable(chain.from_iterable(zip(shapes, strides))))
+        return self._size_classes(ranks, any_workspace=True).bind(sizes)[0]
+
     def run(self, buffers: Mapping[int, Any], workspace: Any, device: Device, stream: int) -> None:
         """Check every buffer, then queue the work."""
         if device is not self.device:
@@ -133,18 +139,22 @@ class Executable(Shared):
         if known := self._variants.get(request):
             return known
         ranks, any_workspace, sizes = request
+        classes = self._size_classes(ranks, any_workspace)
+        plan, extents = classes.bind(sizes)
+        resized = object.__new__(Executable)
+        resized.engine, resized.knobs, resized.device = self.engine, self.knobs, self.device
+        slots = [slot.resized(extents[slot.uid]) for slot in self._slots]
+        resized._start(_once(classes.revised, sizes), plan, slots)
+        resized._origin = ref(self), request
+        return self._kept(request, resized)
+
+    def _size_classes(self, ranks: Ranks, any_workspace: bool) -> SizeClasses:
         classes = self._classes.get((ranks, any_workspace))
         if classes is None:
             knobs = self.knobs if any_workspace else self._knobs_within_workspace()
             classes = SizeClasses(self.graph, ranks, self.engine, self.device, knobs)
             self._classes[ranks, any_workspace] = classes
-        plan, extents = classes.bind(sizes)
-        resized = object.__new__(Executable)
-        resized.engine, resized.knobs, resized.device = self.engine, self.knobs, self.device
-        slots = [slot.resized(extents[slot.uid]) for slot in self._slots]
-        resized._start(cache(partial(classes.revised, sizes)), plan, slots)
-        resized._origin = ref(self), request
-        return self._kept(request, resized)
+        return classes
 
     def _changed(self, changes: Changes) -> "Executable":
         if known := self._variants.get(changes):
@@ -177,3 +187,15 @@ class Executable(Shared):
             raise GraphError(
                 ErrorCode.HANDLE_ERROR, f"the plan was built for {self.device}, but the handle is on {device}"
             )
+
+
+def _once(revised: Callable[[Sequence[int]], OpGraph], sizes: Sequence[int]) -> Callable[[], OpGraph]:
+    """As `functools.cache` would, which takes as long to set up as a replay takes to run."""
+    made: list[OpGraph] = []
+
+    def graph() -> OpGraph:
+        if not made:
+            made.append(revised(sizes))
+        return made[0]
+
+    return graph

@@ -14,7 +14,7 @@ WINDOW = [1, 1], [1, 1], [1, 1], 1
 
 
 def attention():
-    cudnn_sdpa(*[randn(1, 1, 3, 16)] * 3)
+    cudnn_sdpa(*[randn(1, 1, 3, 16).requires_grad_()] * 3)
 
 
 def mlp():
@@ -27,7 +27,7 @@ def fused_convolution():
 
 @pytest.fixture
 def ran_in_tf32(monkeypatch):
-    """For each graph that runs. Launches that are remembered would not be seen."""
+    """For each graph that runs."""
     seen, run = [], Executable.run
     monkeypatch.setattr(Executable, "run", lambda self, *rest: (seen.append(self.knobs.get("tf32")), run(self, *rest)))
     return seen

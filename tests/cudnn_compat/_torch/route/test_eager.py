@@ -5,6 +5,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from cudnn_compat._torch.route import eager
+from cudnn_compat.torch import served_plan_names
 from tests.torch_checks import PLACE, assert_all_close, cudnn_sdpa, math_sdpa, randn
 
 pytestmark = pytest.mark.usefixtures("route", "on_kernels")
@@ -25,7 +26,7 @@ def check(*inputs, **options):
 def test_a_repeated_call_only_launches(is_masked, route, monkeypatch):
     for _ in range(3):
         check(*operands(), *[torch.rand(2, 1, 1, 40, device=PLACE) < 0.7] * is_masked)
-        monkeypatch.setattr(eager, "run_forward", None)
+        monkeypatch.setattr(eager, "plan_forward", None)
     assert route["fwd"] == 3
 
 
@@ -37,6 +38,13 @@ def test_calls_that_differ_in_one_thing_do_not_share_a_launch():
     check(q, k.transpose(1, 2).contiguous().transpose(1, 2), v)
     check(*operands(keys=41))
     check(*operands(offset=1))
+
+
+def test_a_change_of_the_tf32_flag_is_seen():
+    x, flags = randn(1, 1, 3, 16), torch.backends.cuda.matmul
+    for flags.allow_tf32 in (True, False):
+        cudnn_sdpa(x, x, x, scale=0.321)
+    assert ["tf32" in name for name in served_plan_names()[-2:]] == [True, False]
 
 
 def test_freed_storage_is_refused():
