@@ -5,8 +5,10 @@ import torch
 
 import cudnn_compat as cudnn
 from cudnn_compat._torch.route import convolutions
+from hipdnn_core.engines.gpu.backend.plan import GpuPlan
+from hipdnn_core.engines.gpu.engine import GpuEngine
 from hipdnn_core.internal import Executable
-from tests.torch_checks import cudnn_sdpa, randn
+from tests.torch_checks import PLACE, cudnn_sdpa, randn
 
 pytestmark = pytest.mark.usefixtures("route", "on_kernels")
 
@@ -23,6 +25,26 @@ def mlp():
 
 def fused_convolution():
     torch.cudnn_convolution_relu(randn(1, 16, 2, 2), randn(16, 16, 3, 3), None, *WINDOW)
+
+
+@pytest.fixture
+def lowerings(monkeypatch):
+    """A list that grows with each graph that is lowered. The interpreter runs nothing, which would take minutes."""
+    seen, build = [], GpuEngine.build
+    monkeypatch.setattr(GpuEngine, "build", lambda *arguments: seen.append(None) or build(*arguments))
+    monkeypatch.setattr(GpuPlan, "_interpret", lambda *_: None)
+    return seen
+
+
+@pytest.mark.parametrize("mask_type", [None, torch.bool, torch.bfloat16])
+def test_a_thousand_tokens_take_at_most_ten_lowerings(mask_type, lowerings):
+    def empty(heads, rows, width, dtype=torch.bfloat16):
+        return torch.empty(2, heads, rows, width, dtype=dtype, device=PLACE)
+
+    for queries, keys in [(23, 23), *((1, length) for length in range(24, 1024))]:
+        mask = mask_type and empty(1, queries, keys, mask_type)
+        cudnn_sdpa(empty(8, queries, 64), *[empty(2, keys, 64)] * 2, mask, scale=0.111, enable_gqa=True)
+    assert 0 < len(lowerings) <= 10
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from ....graph.types import DataType
 from ..ir.dtypes import NATIVE_FP8
 from ..ir.expressions import Epilogue, Expr, Iota, Literal, Load, Result, Scalar, walk
 from ..ir.launch import Fused, Native, stride
-from ..ir.scalars import extent, real, size
+from ..ir.scalars import coarse_extent, extent, real, size
 from ..ir.views import Indexing, View
 from . import render, storage
 
@@ -29,12 +29,15 @@ class Space:
     """The groups of the axes of `dims`. An axis that is in no group is read at index 0.
 
     With `static`, the sizes that split a coordinate are compiled in, which makes that faster. The first `uniform`
-    groups have one coordinate for a whole tile, and their code is then the same for every size and stride.
+    groups have one coordinate for a whole tile, and their code is then the same for every size and stride. With
+    `coarse`, each stride is a `coarse_extent`.
     """
 
-    def __init__(self, dims: Sequence[int], *groups: Sequence[int], static: bool = False, uniform: int = 0) -> None:
+    def __init__(
+        self, dims: Sequence[int], *groups: Sequence[int], static: bool = False, uniform: int = 0, coarse: bool = False
+    ) -> None:
         self.dims: Shape = tuple(dims)
-        self.groups, self.static, self.uniform = groups, static, uniform
+        self.groups, self.static, self.uniform, self.coarse = groups, static, uniform, coarse
 
     @property
     def sizes(self) -> Shape:
@@ -143,6 +146,8 @@ class _Code:
                 index, rest = f"{rest} % {divisor}", f"{rest} // {divisor}"
             if not isinstance(leaf, View):
                 factor = step if step in (0, 1) else size(step)
+            elif self.space.coarse and (self._general[group] or step not in (0, 1)):
+                factor = coarse_extent(step, leaf.is_wide)
             else:
                 factor = extent(step, leaf.vector) if self._general[group] else stride(leaf, step)
             if factor or len(runs) == 1:

@@ -31,6 +31,11 @@ def extent(value: int, vector: int = DEFAULT_ALIGNMENT, wide: bool = False) -> N
     return Number(value, size(value, wide).dtype, int(gcd(value, vector)))
 
 
+def coarse_extent(value: int, wide: bool = False) -> Number:
+    """An `extent` that is a multiple of the widest access or of nothing, so that a growing length has two classes."""
+    return Number(value, size(value, wide).dtype, DEFAULT_ALIGNMENT if value % DEFAULT_ALIGNMENT == 0 else 1)
+
+
 def real(value: float, dtype: DataType = DataType.FLOAT) -> Number:
     """A float32 or a float64."""
     return Number(_float_bits(value, dtype), dtype)

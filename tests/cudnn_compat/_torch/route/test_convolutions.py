@@ -35,7 +35,7 @@ def test_transposed_convolution_and_its_gradients():
 
 
 def test_convolution_into_a_given_tensor():
-    x, w, out = *(randn(*dims) for dims in SHAPES), randn(0)
+    x, w, out = *(randn(*dims) for dims in SHAPES), randn(2, 6, 5, 7)
     assert torch.cudnn_convolution(x, w, [0, 0], [1, 1], [1, 1], 2, *FLAGS, out=out) is out
     assert_all_close([out], [F.conv2d(x.double(), w.double(), groups=2)], 1e-4)
 

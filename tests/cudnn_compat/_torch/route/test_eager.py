@@ -30,6 +30,11 @@ def test_a_repeated_call_only_launches(is_masked, route, monkeypatch):
     assert route["fwd"] == 3
 
 
+def test_masked_decoding_is_right_at_every_alignment():
+    for keys in (13, 14, 16, 20, 24, 32, 33):
+        check(*operands(keys=keys), torch.rand(2, 1, 1, keys, device=PLACE) < 0.7)
+
+
 def test_calls_that_differ_in_one_thing_do_not_share_a_launch():
     q, k, v = operands()
     check(q, k, v)

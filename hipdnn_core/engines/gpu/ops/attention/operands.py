@@ -23,11 +23,17 @@ FLOAT, INT32, INT64 = DataType.FLOAT, DataType.INT32, DataType.INT64
 Chunks = tuple[tuple[int, int], ...]
 ONE_COLUMN = ((0, 1),)
 ABSENT = Record("attention.kernels.rows.Rows", {})
+_DECODING_QUERIES = 16
+
+
+def is_decoding(scores: tuple[int, ...]) -> bool:
+    """Then a mask is small beside K and V, and each step has a new length: few kernels matter more than wide loads."""
+    return len(scores) == 4 and scores[2] <= _DECODING_QUERIES
 
 
 def function_of(value: Expr, epilogue: Epilogue | None = None, dims: tuple[int, ...] = ()) -> Fused:
     """Takes the epilogue's results, and one coordinate and mask for each of these dims: batch, head, row and column."""
-    space = Space(dims, *([axis] for axis in range(len(dims))), uniform=2)
+    space = Space(dims, *([axis] for axis in range(len(dims))), uniform=2, coarse=is_decoding(dims))
     return space.mapper(epilogue or Epilogue(dims), value)
 
 

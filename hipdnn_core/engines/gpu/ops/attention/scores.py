@@ -15,10 +15,10 @@ from ...ir.dtypes import holds
 from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, load, number, where
 from ...ir.launch import Config, Fused, Launch, Record
 from ...ir.primitives import Op
-from ...ir.scalars import extent, real, size
+from ...ir.scalars import coarse_extent, extent, real, size
 from ..pointwise.lowering import callback_result
 from ..sequences import per_sequence
-from .operands import FLOAT, INT32, INT64, Operands, Rows, function_of, times
+from .operands import FLOAT, INT32, INT64, Operands, Rows, function_of, is_decoding, times
 
 LOG2_E = math.log2(math.e)
 
@@ -61,11 +61,12 @@ class Scores:
             isinstance(part, Load) and math.prod(part.source.dims) > 1 for part in score.subexpressions
         )
 
+        read_keys = coarse_extent if is_decoding(self.size.scores) else extent
         self._fields: dict[str, Any] = {
             "batch": size(self.size.batch),
             "heads": size(self.size.heads),
             "queries": size(self.size.queries),
-            "keys": (extent if self.reads_tensors else size)(self.size.keys),
+            "keys": (read_keys if self.reads_tensors else size)(self.size.keys),
             "count_queries": per_sequence(operands.length("q")),
             "count_keys": per_sequence(operands.length("kv")),
             "BOTTOM_RIGHT": self.size.bottom_right,
