@@ -97,7 +97,8 @@ def add_custom_reduction(
             f"not {len(inputs)} with {len(identities)} and {len(compute_types)}"
         )
     with model.transaction():
-        lhs, rhs = [], []
+        lhs: list[TensorAttributes] = []
+        rhs: list[TensorAttributes] = []
         for identity, compute_type in zip(identities, compute_types):
             operands = model.add(reducer_operands, {"identity": identity}, tensor_class=tensor_class)
             for side, operand in zip((lhs, rhs), operands.outputs.values()):
