@@ -1,5 +1,5 @@
 """PyTorch operators. Importing this package imports torch."""
 
-from .causal_conv1d import causal_conv1d
+from .causal_conv1d import causal_conv1d, causal_conv1d_nwh, causal_conv1d_update
 
-__all__ = ["causal_conv1d"]
+__all__ = ["causal_conv1d", "causal_conv1d_nwh", "causal_conv1d_update"]

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 
 from hipdnn_core import CausalConv1dActivation
 from hipdnn_core.testing.cases.causal_conv1d import PROBLEMS
+from tests.causal_conv1d_oracle import convolved
 from tests.oracles import check_against_torch
 
 
@@ -21,3 +22,20 @@ def test_both_directions_agree_with_torch(option):
 
     check_against_torch(f"causal_conv1d/{option}", forward)
     check_against_torch(f"causal_conv1d_backward/{option}", backward)
+
+
+def test_sequences_with_states_agree_with_torch():
+    def forward(x, weight, bias, offsets, states):
+        return convolved(x, weight, bias, "silu", offsets, states)
+
+    def backward(x, weight, bias, offsets, states, *incoming):
+        leaves = [tensor.requires_grad_() for tensor in (x, weight, bias, states)]
+        return torch.autograd.grad(forward(x, weight, bias, offsets, states), leaves, incoming)
+
+    def decode(x, weight, pool, rows):
+        y, states = convolved(x, weight, None, None, None, pool[rows.long()])
+        return y, pool.index_copy(0, rows.long(), states)
+
+    check_against_torch("causal_conv1d/packed_with_states", forward)
+    check_against_torch("causal_conv1d_backward/packed_with_states", backward)
+    check_against_torch("causal_conv1d/decode_in_pool", decode)

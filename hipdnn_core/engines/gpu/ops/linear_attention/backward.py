@@ -17,9 +17,8 @@ from ...ir.launch import Fused, Record
 from ...ir.primitives import Op
 from ...ir.scalars import cdiv, power_of_two, size
 from ...ir.views import View, temporary
-from ..reduce.step import Reduction
 from .forward import define_transition, skip_weight
-from .steps import KERNELS, Arguments, Chunks, Kernel, Operands, States, by_rows, new_epilogue
+from .steps import KERNELS, Arguments, Chunks, Kernel, Operands, States, by_rows, define_sum, new_epilogue
 
 
 @lowers(*(op for op, (_, kind) in LINEAR_ATTENTION_OPS.items() if kind in (Pass.BACKWARD, Pass.SUMMARY_BACKWARD)))
@@ -90,7 +89,7 @@ class _Gradients:
                 "BV": config.n,
             }
 
-        step = Kernel("gradients.chunk_gradients", config, describe, x.dtype)
+        step = Kernel(f"{KERNELS}.gradients.chunk_gradients", config, describe, x.dtype)
         x.planner.add(step, *(epilogue for epilogue, _ in self._results.values()))
 
     def define(self, do: Expr) -> None:
@@ -166,21 +165,8 @@ class _Gradients:
             }
 
         config = configs.rows_config(power_of_two(width), x.target)
-        self._planner.add(Kernel("gradients.sum_heads", config, describe), epilogue)
+        self._planner.add(Kernel(f"{KERNELS}.gradients.sum_heads", config, describe), epilogue)
         return result
 
     def _define_sum(self, port: str, terms: Expr, dims: Shape) -> None:
-        """A parameter's gradient: the sum over the tokens, and over the channels if it has none."""
-        tensor, planner = self._node.get(port), self._planner
-        if tensor is None:
-            return
-        kept_dims = (1, *tensor.dims, 1)[: len(dims)]
-        terms = self._x.if_used(terms, dims)
-        step = Reduction(planner, dims, kept_dims, terms)
-        total = step.result("row", kept_dims, step.reduce("sum", terms)[0])
-        step.add()
-        destination = planner.destination(tensor)
-        view = destination.reshaped(kept_dims)
-        assert view is not None
-        planner.store(total, view)
-        planner.define(tensor, load(destination))
+        define_sum(self._planner, self._node.get(port), self._x.if_used(terms, dims), dims)

@@ -10,7 +10,7 @@ from ...ir.expressions import Epilogue, Expr, apply, constant, index_along
 from ...ir.primitives import Op
 from ...ir.scalars import size
 from .gates import reshaped
-from .steps import Arguments, Chunks, Kernel, Operands, States, by_axes, by_rows, new_epilogue
+from .steps import KERNELS, Arguments, Chunks, Kernel, Operands, States, by_axes, by_rows, new_epilogue
 
 
 @lowers(*(op for op, (_, kind) in LINEAR_ATTENTION_OPS.items() if kind in (Pass.FORWARD, Pass.SUMMARY)))
@@ -54,7 +54,7 @@ def _decode(x: Operands, states: States, o: Epilogue) -> None:
         arguments = {"x": x.record, "states": states.record(), "o": by_rows(o.dims).writer(o), "BV": config.m}
         return x.state_programs(config), arguments
 
-    step = Kernel("recurrent.decode", configs.decode_config(x.problem, x.target), describe)
+    step = Kernel(f"{KERNELS}.recurrent.decode", configs.decode_config(x.problem, x.target), describe)
     x.planner.add(step, *states.epilogues, o)
 
 
@@ -93,5 +93,5 @@ def define_transition(x: Operands, chunks: Chunks) -> None:
     def describe(config: configs.RowsConfig) -> tuple[int, Arguments]:
         return x.r.sequences * x.r.heads, {"x": x.record, "out": by_axes(dims).writer(epilogue), "BM": config.m}
 
-    planner.add(Kernel("recurrent.total_decay", configs.rows_config(1, x.target), describe), epilogue)
+    planner.add(Kernel(f"{KERNELS}.recurrent.total_decay", configs.rows_config(1, x.target), describe), epilogue)
     planner.define(node["transition"], total)

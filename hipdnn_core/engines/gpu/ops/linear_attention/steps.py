@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from .....graph.layout import Shape
+from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
 from .....ops.linear_attention import GUARD_MARGIN, GUARD_TOLERANCE, Recurrence
 from ...codegen.accessors import Space
@@ -16,6 +17,7 @@ from ...ir.expressions import Epilogue, Expr, index_along, load, where
 from ...ir.launch import Config, Fused, Launch, Record
 from ...ir.scalars import cdiv, real, size
 from ...ir.views import View, temporary
+from ..reduce.step import Reduction
 from ..sequences import entry, per_sequence, unaligned
 from .gates import Gates
 
@@ -41,7 +43,7 @@ class Kernel(Step[C]):
 
     def launches(self, config: C) -> Iterable[Launch]:
         programs, arguments = self._describe(config)
-        yield Launch(f"{KERNELS}.{self._name}", programs, config, arguments, nonnegative_offsets=True)
+        yield Launch(self._name, programs, config, arguments, nonnegative_offsets=True)
 
 
 def by_rows(dims: Shape, has_columns: bool = True) -> Space:
@@ -57,6 +59,30 @@ def by_axes(dims: Shape) -> Space:
 def new_epilogue(dims: Shape) -> tuple[Epilogue, Expr]:
     epilogue = Epilogue(dims)
     return epilogue, epilogue.result(DataType.FLOAT)
+
+
+def offsets_reader(planner: Planner, cu_seqlens: TensorAttributes) -> Fused:
+    return Space((2,), [0], uniform=1).reader(entry(planner, cu_seqlens))
+
+
+def slot_count(rows: int, sequences: int, chunk: int) -> int:
+    """Each sequence may end in a partial chunk, and so may the tokens before and after all sequences."""
+    return rows // chunk + sequences + 2
+
+
+def define_sum(planner: Planner, tensor: TensorAttributes | None, terms: Expr, dims: Shape) -> None:
+    """A parameter's gradient, if it is wanted: the sum over the first axis, and over the last if it lacks that."""
+    if tensor is None:
+        return
+    kept_dims = (1, *tensor.dims, 1)[: len(dims)]
+    step = Reduction(planner, dims, kept_dims, terms)
+    total = step.result("row", kept_dims, step.reduce("sum", terms)[0])
+    step.add()
+    destination = planner.destination(tensor)
+    view = destination.reshaped(kept_dims)
+    assert view is not None
+    planner.store(total, view)
+    planner.define(tensor, load(destination))
 
 
 class States:
@@ -115,7 +141,7 @@ class Operands:
             "sequences": size(r.sequences),
             "heads": size(r.heads),
             "scale": real(r.scale),
-            "offsets": Space((2,), [0], uniform=1).reader(entry(planner, node["cu_seqlens"])),
+            "offsets": offsets_reader(planner, node["cu_seqlens"]),
             "log_decay": by_rows(node["g"].dims, r.has_channel_gates).reader(self.gates.log_decay),
             "beta": by_rows(self.gates.beta_dims, r.family == "gdn2").reader(self.gates.beta),
             "KEY_DIM": r.key_dim,
@@ -174,7 +200,7 @@ class Operands:
             }
 
         config = configs.rows_config(self.problem.padded_key_dim, self.target)
-        self.planner.add(Kernel("recurrent.guard_beta", config, describe), epilogue)
+        self.planner.add(Kernel(f"{KERNELS}.recurrent.guard_beta", config, describe), epilogue)
         self.planner.store(result, guarded := temporary(dims, self.dtype))
         self.fields["beta"] = by_rows(dims).reader(load(guarded).to(DataType.FLOAT))
 
@@ -198,7 +224,7 @@ class Operands:
             }
 
         self.planner.add(
-            Kernel("recurrent.compose", configs.decode_config(self.problem, self.target), describe), epilogue
+            Kernel(f"{KERNELS}.recurrent.compose", configs.decode_config(self.problem, self.target), describe), epilogue
         )
         self.planner.store(result, composed := temporary(dims, DataType.FLOAT))
         return load(composed)
@@ -214,8 +240,7 @@ class Chunks:
     def __init__(self, x: Operands) -> None:
         r, problem = x.r, x.problem
         self.size = chunk = configs.chunk_size(problem, x.target)
-        # Each sequence may end in a partial chunk, and so may the tokens before and after all sequences.
-        self.count = (problem.rows // chunk + r.sequences + 2) * r.heads
+        self.count = slot_count(problem.rows, r.sequences, chunk) * r.heads
         self._dtype = x.dtype
         views = {
             "factors": temporary((self.count, _FACTORS, chunk), DataType.FLOAT),
@@ -232,14 +257,14 @@ class Chunks:
         def describe(config: configs.PrepareConfig) -> tuple[int, Arguments]:
             return self.count, {"x": inputs, "chunks": self.record, "BK": min(config.k, problem.padded_key_dim)}
 
-        step = Kernel("prepare.prepare", configs.prepare_config(problem, x.target), describe, x.dtype)
+        step = Kernel(f"{KERNELS}.prepare.prepare", configs.prepare_config(problem, x.target), describe, x.dtype)
         x.planner.add(step, writes=list(views.values()))
 
     def _spans(self, x: Operands) -> View:
         """From the chunk's start, to its end, and one for each level of halving it."""
         count = 2 + self.size.bit_length() - 1
         spans = temporary((count, self.size, self.size), DataType.FLOAT if x.dtype.bits > 16 else DataType.HALF)
-        step = Kernel("prepare.fill_spans", Config(), lambda _: (count, {"spans": spans, "SIZE": self.size}))
+        step = Kernel(f"{KERNELS}.prepare.fill_spans", Config(), lambda _: (count, {"spans": spans, "SIZE": self.size}))
         x.planner.add(step, writes=[spans])
         return spans
 
@@ -265,5 +290,5 @@ class Chunks:
             return x.state_programs(config), {**arguments, **ends, "BV": config.m, "STAGES": config.stages}
 
         name = "scan.scan_backward" if do else "scan.scan_forward"
-        step = Kernel(name, configs.scan_config(x.problem, x.target), describe, x.dtype)
+        step = Kernel(f"{KERNELS}.{name}", configs.scan_config(x.problem, x.target), describe, x.dtype)
         x.planner.add(step, *states.epilogues, *filter(None, [o]), writes=kept or ())

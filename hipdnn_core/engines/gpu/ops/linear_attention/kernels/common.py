@@ -1,4 +1,4 @@
-"""What the linear-attention kernels share: their operands, where sequences and chunks lie, and spans of gates.
+"""What the linear-attention kernels share: their operands, their states, and spans of gates.
 
 In a record, `X` is a generated function and `x` its arguments; a field that is None is an option that is off.
 """
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
+
+from .packing import span_of, state_row
 
 STEEPEST_DECAY = tl.constexpr(-100.0)
 """Below this ln(alpha), float32 holds no decay but 0. Stopping here keeps sums of gates finite and exact enough."""
@@ -110,41 +112,6 @@ class States(NamedTuple):
 @triton.jit
 def dot(a, b, accumulator=None):
     return tl.dot(a, b, accumulator, input_precision="ieee")
-
-
-@triton.jit
-def start_of(x, sequence):
-    """The first row, kept within the tensors. The rows in no sequence count as the sequences -1 and `sequences`."""
-    offset = x.OFFSETS(x.offsets, sequence, (sequence >= 0) & (sequence <= x.sequences))
-    start = tl.minimum(tl.maximum(offset, 0), x.rows // x.UPDATES).to(tl.int32) * x.UPDATES
-    return tl.where(sequence > x.sequences, x.rows, start)
-
-
-@triton.jit
-def span_of(x, sequence):
-    start = start_of(x, sequence)
-    return start, tl.maximum(start_of(x, sequence + 1), start)
-
-
-@triton.jit
-def first_slot(start, sequence, SIZE: tl.constexpr):
-    """Where a sequence's chunks begin in the workspace. This leaves each enough slots, and needs no running sum."""
-    return start // SIZE + sequence + 1
-
-
-@triton.jit
-def chunk_at(x, slot, SIZE: tl.constexpr):
-    """A slot's first row, the end of its sequence, and whether that is a real one. An unused slot has no rows."""
-    sequence = tl.full((), -1, tl.int32)
-    last = x.sequences
-    while sequence < last:
-        middle = sequence + (last - sequence + 1) // 2
-        is_before = first_slot(start_of(x, middle), middle, SIZE) <= slot
-        sequence = tl.where(is_before, middle, sequence)
-        last = tl.where(is_before, last, middle - 1)
-    start, end = span_of(x, sequence)
-    first_row = start + (slot - first_slot(start, sequence, SIZE)) * SIZE
-    return first_row, end, (sequence >= 0) & (sequence < x.sequences)
 
 
 @triton.jit
@@ -252,18 +219,6 @@ def levels_of(SIZE: tl.constexpr):
 
 
 @triton.jit
-def state_row(states, sequence):
-    """A sequence's row of the states, and whether there is such a row."""
-    row = sequence
-    ok = sequence >= 0
-    if states.INDICES is not None:
-        index = states.INDICES(states.indices, sequence, True)
-        ok = (index >= 0) & (index < states.count)
-        row = tl.where(ok, index, 0).to(tl.int32)
-    return row, ok
-
-
-@triton.jit
 def load_state(x, states, sequence, head, values, keys):
     """`values` is a column and `keys` a row of coordinates."""
     values_ok = values < x.VALUE_DIM
@@ -271,7 +226,7 @@ def load_state(x, states, sequence, head, values, keys):
     if states.FIRST is None:
         state = tl.zeros((values + keys).shape, tl.float32)
     else:
-        row, ok = state_row(states, sequence)
+        row, ok = state_row(states, sequence, sequence >= 0)
         state = states.FIRST(states.first, row, head, values, keys, ok, True, values_ok, keys_ok)
     if states.COMPOSED is not None:
         is_composed = sequence == states.composed_sequence
@@ -283,7 +238,7 @@ def load_state(x, states, sequence, head, values, keys):
 @triton.jit
 def store_state(x, states, state, sequence, head, values, keys):
     if states.LAST is not None:
-        row, ok = state_row(states, sequence)
+        row, ok = state_row(states, sequence, sequence >= 0)
         states.LAST(states.last, state, row, head, values, keys, ok, True, values < x.VALUE_DIM, keys < x.KEY_DIM)
 
 

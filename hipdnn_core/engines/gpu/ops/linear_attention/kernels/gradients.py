@@ -16,7 +16,6 @@ from .common import (
     TO_END,
     TO_MIDDLE,
     as_summand,
-    chunk_at,
     decay_over,
     dot,
     factor,
@@ -33,6 +32,7 @@ from .common import (
     scalar_decays,
     tile,
 )
+from .packing import chunk_at
 
 
 class Kept(NamedTuple):
@@ -110,7 +110,8 @@ def chunk_gradients(x, chunks, kept, out, do, DO: tl.constexpr, BK: tl.constexpr
     index = tl.program_id(0) // BLOCKS
     block = tl.program_id(0) % BLOCKS
     head = index % x.heads
-    first_row, end, is_real = chunk_at(x, index // x.heads, SIZE)
+    first_row, end, sequence = chunk_at(x, index // x.heads, SIZE)
+    is_real = (sequence >= 0) & (sequence < x.sequences)
     if first_row < end:
         i = tl.arange(0, SIZE)[:, None]
         j = tl.arange(0, SIZE)[None, :]

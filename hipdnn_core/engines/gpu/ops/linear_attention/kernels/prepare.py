@@ -15,7 +15,6 @@ from .common import (
     TO_MIDDLE,
     WRITE,
     as_summand,
-    chunk_at,
     decay_over,
     dot,
     factor,
@@ -29,6 +28,7 @@ from .common import (
     scalar_decays,
     tile,
 )
+from .packing import chunk_at
 
 
 @triton.jit
@@ -104,7 +104,8 @@ def prepare(x, chunks, BK: tl.constexpr):
     SIZE: tl.constexpr = chunks.SIZE
     index = tl.program_id(0)
     head = index % x.heads
-    first_row, end, is_real = chunk_at(x, index // x.heads, SIZE)
+    first_row, end, sequence = chunk_at(x, index // x.heads, SIZE)
+    is_real = (sequence >= 0) & (sequence < x.sequences)
     if is_real & (first_row < end):
         at = tl.arange(0, SIZE)
         i = at[:, None]

@@ -15,12 +15,12 @@ from .common import (
     load_state,
     load_v,
     load_w,
-    span_of,
     state_block,
     store_checkpoint,
     store_state,
     zero_unused_rows,
 )
+from .packing import span_of
 
 
 @triton.jit

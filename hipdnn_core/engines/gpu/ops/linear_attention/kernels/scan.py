@@ -15,20 +15,19 @@ from .common import (
     dot,
     factor,
     first_checkpoint,
-    first_slot,
     is_read,
     load_k,
     load_q,
     load_state,
     load_v,
     load_w,
-    span_of,
     state_block,
     store_checkpoint,
     store_state,
     tile,
     zero_unused_rows,
 )
+from .packing import first_slot, span_of
 
 
 @triton.jit

@@ -4,15 +4,15 @@ from .....graph.layout import packed_strides, stride_order
 from .....graph.node import Node
 from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
-from .....ops.causal_conv1d import CausalConv1dActivation, causal_conv1d, causal_conv1d_backward
+from .....ops.causal_conv1d import CausalConv1dActivation
 from .....ops.convolution import Geometry
 from ...configs.mma import Arithmetic
-from ...fusion.planner import Planner, lowers
+from ...fusion.planner import Planner
 from ...ir.expressions import Expr, apply, constant, load
 from ...ir.primitives import Op
 from ...ir.views import temporary
 from ...ir.windows import Window
-from .depthwise import Depthwise, DepthwiseWgrad
+from ..conv.depthwise import Depthwise, DepthwiseWgrad
 
 
 class _Causal:
@@ -66,15 +66,13 @@ class _Causal:
         return value
 
 
-@lowers(causal_conv1d)
-def _forward(node: Node, planner: Planner) -> None:
+def forward(node: Node, planner: Planner) -> None:
     causal = _Causal(node, planner)
     z = causal.before_activation()
     planner.define(node["y"], apply(Op.TIMES_SIGMOID, z, z) if causal.has_silu else z)
 
 
-@lowers(causal_conv1d_backward)
-def _backward(node: Node, planner: Planner) -> None:
+def backward(node: Node, planner: Planner) -> None:
     causal, x = _Causal(node, planner), node["x"]
     dz = causal.values["dy"]
     if causal.has_silu:

@@ -1,0 +1,1 @@
+"""Causal conv1d on dense or packed sequences, with their states."""
