@@ -286,10 +286,11 @@ DIVERGENCES = (
     ),
     _absent(
         "cuDNN",
-        "`torch.ops.cudnn.*` for the FFT and causal convolutions and the graph networks, and 1.23's `sdpa`",
-        "Absent: attention's `sdpa_fwd` and `sdpa_bwd`, the norms and the grouped matmul are here, as in 1.35.",
+        "`torch.ops.cudnn.*` for the FFT and back-to-back convolutions and the graph networks, and 1.23's `sdpa`",
+        "Absent: attention's `sdpa_fwd` and `sdpa_bwd`, linear attention, causal conv1d, the norms and the grouped "
+        "matmul are here, as in 1.35.",
         "Call the functions of `cudnn.experimental.ops` and `cudnn.ops`.",
-        "torch.ops.cudnn.sdpa torch.ops.cudnn.*causal_conv1d* torch.ops.cudnn.agg_* torch.ops.cudnn.mha_*",
+        "torch.ops.cudnn.sdpa torch.ops.cudnn.*[bt]_causal_conv1d* torch.ops.cudnn.agg_* torch.ops.cudnn.mha_*",
     ),
     Divergence(
         "cuDNN 1.35",

@@ -90,6 +90,8 @@ class Op(Shared):
     """None for an op that callers never add themselves."""
     in_place: Mapping[str, str] = field(default_factory=dict)
     """For an output, the input that it may be written over: our kernels are done with each element by then."""
+    strides_from_arrays: bool = False
+    """Whether a strided array that is bound to one of its tensors overrides the declared strides."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a graph cannot be pickled: store what its `serialize` gives, and load that with `deserialize`")

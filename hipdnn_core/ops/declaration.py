@@ -20,6 +20,7 @@ def declare(
     ragged_ports: str = "",
     reordered_ports: str = "",
     in_place: Mapping[str, str] | None = None,
+    strides_from_arrays: bool = False,
     api: Api | None = _DEFAULT_API,
     **attrs: Attr,
 ) -> Callable[[Callable[[Node], None]], Op]:
@@ -29,7 +30,7 @@ def declare(
         name = infer.__name__.removesuffix("_")  # which keeps a builtin's name free
         ragged, reordered = frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
         ports = _ports(inputs), _ports(outputs)
-        traits = needs_compute_type, shaped_by_caller, ragged, reordered, api, in_place or {}
+        traits = needs_compute_type, shaped_by_caller, ragged, reordered, api, in_place or {}, strides_from_arrays
         OPS[name] = Op(name, *ports, attrs, infer, *traits)
         return OPS[name]
 

@@ -448,7 +448,9 @@ def _declare(family: str, kind: Pass, inputs: str, options: str, outputs: str) -
     api = Api(gives=gives, default_outputs=lambda values: wanted_outputs(op, values))
     attrs: dict[str, Any] = {name: _OPTIONS.get(name, _OFF) for name in options.split()}
     in_place = {after: before for after, before in _STATE_PORTS.items() if after in outputs.replace("?", "").split()}
-    op = declare(inputs, outputs, needs_compute_type=False, in_place=in_place, api=api, **attrs)(infer)
+    op = declare(
+        inputs, outputs, needs_compute_type=False, in_place=in_place, strides_from_arrays=True, api=api, **attrs
+    )(infer)
     LINEAR_ATTENTION_OPS[op] = family, kind
 
 

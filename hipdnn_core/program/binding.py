@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.errors import bad_buffer
-from ..graph.layout import Shape, reach
+from ..graph.layout import Shape, packed_strides, reach
 from ..graph.model import OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import NUMPY_TYPES, DataType
 from ..runtime.addresses import is_reachable
-from ..runtime.buffers import HOST, Buffer, element_name, locate, own_size, torch_tensor_class
+from ..runtime.buffers import HOST, Buffer, element_name, layout_of, locate, own_size, torch_tensor_class
 
 Change = tuple[int, str, Any]
 """A uid, a field of its tensor and a new value."""
@@ -33,12 +33,14 @@ class Slot(NamedTuple):
     checked_types: set[Any]
     """The `dtype` of each array that has passed `check_type`."""
     tensor: TensorAttributes
+    takes_strides: bool
+    """See `Op.strides_from_arrays`."""
 
     def resized(self, extent: "Extent") -> "Slot":
-        uid, _, _, alignment, _, is_output, checked_types, declared = self
+        uid, _, _, alignment, _, is_output, checked_types, declared, takes_strides = self
         tensor = object.__new__(TensorAttributes).assign(declared)
         tensor.dims, tensor.strides, start, size, on_host = extent
-        return Slot(uid, start, size, alignment, on_host, is_output, checked_types, tensor)
+        return Slot(uid, start, size, alignment, on_host, is_output, checked_types, tensor, takes_strides)
 
 
 Extent = tuple[Shape, Shape, int, int, bool]
@@ -46,6 +48,8 @@ Extent = tuple[Shape, Shape, int, int, bool]
 
 
 def slots_of(graph: OpGraph, assumes_alignment: bool) -> list[Slot]:
+    nodes = [node for node in graph.live_nodes if node.op.strides_from_arrays]
+    free = {tensor for node in nodes for tensor in (*node.inputs.values(), *node.outputs.values())}
     slots = []
     for tensor in graph.tensors.values():
         if not (tensor.is_virtual or tensor.get_has_compile_time_constant()):
@@ -54,7 +58,9 @@ def slots_of(graph: OpGraph, assumes_alignment: bool) -> list[Slot]:
             alignment = min(tensor.alignment & -tensor.alignment, DEFAULT_ALIGNMENT)
             alignment = alignment if assumes_alignment and not tensor.is_scalar else 1
             is_output = tensor in graph.producers
-            slots.append(Slot(tensor.get_uid(), *span, alignment, tensor.is_scalar, is_output, set(), tensor))
+            slots.append(
+                Slot(tensor.get_uid(), *span, alignment, tensor.is_scalar, is_output, set(), tensor, tensor in free)
+            )
     return slots
 
 
@@ -144,6 +150,22 @@ def narrowed(tensor: TensorAttributes, size: int) -> Change:
         f"the buffer for {tensor} has {size} bytes, but strides {list(tensor.strides)} "
         f"and type {tensor.dtype.name} reach {tensor.nbytes}"
     )
+
+
+def restrided(slot: Slot, array: Any) -> Change | None:
+    """For an array of the tensor's dims that lies otherwise. A contiguous one that is long enough is just memory."""
+    tensor = slot.tensor
+    if getattr(array, "shape", None) != tensor.dims or not tensor.volume:
+        return None
+    try:
+        _, strides, dtype, _ = layout_of(array)
+    except TypeError:
+        return None
+    steps = [each for each in zip(tensor.dims, strides, tensor.strides, packed_strides(tensor.dims)) if each[0] > 1]
+    is_memory = all(found == packed for _, found, _, packed in steps) and tensor.volume * tensor.bits >= 8 * slot.size
+    if dtype.bits != tensor.bits or is_memory or all(found == declared for _, found, declared, _ in steps):
+        return None
+    return tensor.get_uid(), "strides", strides
 
 
 def realigned(tensor: TensorAttributes, address: int) -> Change:

@@ -15,7 +15,7 @@ from ..graph.shared import Shared
 from ..graph.validation import revise
 from ..runtime.buffers import HOST, Buffer, torch_tensor_class
 from ..runtime.device import Device
-from .binding import Change, Slot, bind, narrowed, realigned, slots_of, workspace_address
+from .binding import Change, Slot, bind, narrowed, realigned, restrided, slots_of, workspace_address
 from .overlaps import Overlaps, copying
 from .size_classes import Ranks, SizeClasses
 
@@ -102,7 +102,7 @@ class Executable(Shared):
         owners: dict[int, Buffer] = {}
         changes: Changes = ()
         for slot in self._slots:
-            uid, _, size, alignment, on_host, _, checked_types, tensor = slot
+            uid, _, size, alignment, on_host, _, checked_types, tensor, takes_strides = slot
             array = buffers.get(uid)
             if (  # the common case, decided without the cost of `bind`
                 type(array) is torch_tensor
@@ -119,7 +119,9 @@ class Executable(Shared):
             else:
                 owners[uid] = buffer = bind(slot, array, ordinal)
                 address = buffer.address
-                if buffer.size is not None and buffer.size < size:
+                if takes_strides and (strides := restrided(slot, array)):
+                    changes += (strides,)
+                elif buffer.size is not None and buffer.size < size:
                     changes += (narrowed(tensor, buffer.size),)
             if address % alignment:
                 changes += (realigned(tensor, address),)

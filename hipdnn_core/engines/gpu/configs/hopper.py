@@ -83,7 +83,7 @@ serve(
         origin=_H100,
         chunk=64,
         prepare=(PrepareConfig(128), PrepareConfig(64)),
-        gradients=(GradientsConfig(64, 32, warps=8, stages=2), GradientsConfig(32, 32, stages=2)),
+        gradients=(GradientsConfig(64, 64), GradientsConfig(32, 64)),
         scan=RowsConfig(64, stages=3),
         wide_scan=RowsConfig(128, warps=8, stages=3),
         state_per_thread=32,

@@ -31,7 +31,7 @@ class RowsConfig(Config):
 class PrepareConfig(Config):
     """k key channels at a time."""
 
-    tunable: ClassVar[tuple[str, ...]] = ("k", "warps", "stages")
+    tunable: ClassVar[tuple[str, ...]] = ("k", "warps")
 
     k: int
 
@@ -40,7 +40,7 @@ class PrepareConfig(Config):
 class GradientsConfig(Config):
     """A program has k key channels, which decides the workspace, and takes n value channels at a time."""
 
-    tunable: ClassVar[tuple[str, ...]] = ("n", "warps", "stages")
+    tunable: ClassVar[tuple[str, ...]] = ("n", "warps")
 
     k: int
     n: int
