@@ -49,6 +49,44 @@ def test_gradients_are_finite_where_exp_of_the_stats_underflows(any_device, leng
     assert_near(got, want | {dq: want[dq] + drift}, 1.6e-2)
 
 
+def huge_scores(backward, dtype, size, queries=256, **options):
+    """Also the key that each query picks, by far."""
+    random = np.random.default_rng(0)
+    q, k = (size * random.uniform(-1.7, 1.7, (1, 2, length, 64)) for length in (queries, 256))
+    recipe = Recipe(backward, 1, (2, 2, 2), queries, 256, (64, 64), **{"scale": 0.125} | options)
+    declared = declare(recipe, dtype, q=q, k=k)
+    scores = declared.data["q"].astype(np.float64) @ declared.data["k"].astype(np.float64).mT
+    return declared, np.eye(256)[(scores * recipe.scale).argmax(-1)]
+
+
+def outputs_of(declared, device, **knobs):
+    plan = build_for(declared.c.lowered(), device, knobs if device.kind is not DeviceKind.CPU else {})
+    got = run_plan(plan, declared.c.inputs)
+    return {name: got[tensor.get_uid()].astype(np.float64) for name, tensor in declared.outputs.items()}
+
+
+HUGE = [(DataType.HALF, 2e4), (DataType.BFLOAT16, 1e5), (DataType.BFLOAT16, 1e15), (DataType.FLOAT, 1e5)]
+
+
+@pytest.mark.parametrize(("dtype", "size"), HUGE)
+@pytest.mark.parametrize(("queries", "splits", "scale"), [(256, 0, 0.125), (1, 3, 0.11), (40, 0, -0.11)])
+def test_huge_scores_give_the_one_hot_softmax(any_device, dtype, size, queries, splits, scale):
+    declared, picks = huge_scores(False, dtype, size, queries, scale=scale)
+    got, (q, k, v) = outputs_of(declared, any_device, splits=splits), (declared.data[name] for name in "qkv")
+    np.testing.assert_allclose(got["o"], picks @ v, rtol=2**-7)
+    np.testing.assert_allclose(got["stats"], scale * np.sum(q * (picks @ k), -1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [*HUGE[:2], HUGE[3], (DataType.HALF, 500)])
+@pytest.mark.parametrize("scale", [0.125, -0.11])
+def test_huge_scores_pass_do_to_the_one_key(any_device, dtype, size, scale):
+    declared, picks = huge_scores(True, dtype, size, 70, scale=scale)
+    got = outputs_of(declared, any_device)
+    np.testing.assert_allclose(got["dv"], picks.mT @ declared.data["dO"], rtol=2**-7, atol=1e-6)
+    # They are 0, but for float32's rounding of dP - delta, times the size of Q or K.
+    assert max(np.abs(got[name]).max() for name in ("dq", "dk")) < 1e-5 * size
+
+
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 9), (2, 2)])
 def test_the_smallest_backward(any_device, queries, keys):
     checked(any_device, declare(Recipe(True, 1, (1, 1, 1), queries, keys)))

@@ -69,6 +69,7 @@ def _mend(scope: Any) -> None:
     for name in ("cast_impl", "create_fp_to_fp"):
         scope.set_attr(InterpreterBuilder, name, _cast)
     scope.set_attr(InterpreterBuilder, "create_dot", _dot)
+    scope.set_attr(InterpreterBuilder, "create_fma", _fma)
     scope.set_attr(InterpreterBuilder, "get_bf16", lambda _, value: _handle(np.array([value]), tl.bfloat16))
     scope.set_attr(InterpreterBuilder, "binary_op", _binary)
     scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
@@ -110,6 +111,11 @@ def _cast(_: Any, source: Any, kind: Any, rounding: Any = None) -> Any:
 def _dot(_: Any, a: Any, b: Any, total: Any, *precision: Any) -> Any:
     kind = total.data.dtype
     return TensorHandle(_numbers(a).astype(kind) @ _numbers(b).astype(kind) + total.data, total.dtype.scalar)
+
+
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Triton's own rounds the product, which hides what a GPU does."""
+    return _handle(_numbers(a).astype(np.float64) * _numbers(b) + _numbers(c), c.dtype.scalar)
 
 
 def _binary(builder: Any, a: Any, b: Any, operation: Callable[..., np.ndarray]) -> Any:

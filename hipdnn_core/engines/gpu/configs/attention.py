@@ -1,8 +1,8 @@
 """Configs of attention's kernels. A tile of scores has `m` queries and `n` keys."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, TypeVar
 
 from ....graph.types import DataType
 from ....runtime.targets import Target
@@ -30,6 +30,12 @@ _WIDEST_DK_AND_DV = 320
 class AttentionConfig(Config):
     m: int
     n: int
+    _: KW_ONLY
+    branchless: bool = flag()
+    """No branch lies between a block's GEMMs. Triton's AMD backend gives chained GEMMs one layout only then; otherwise
+    the weights cross LDS. The forward pass has a second loop for the masked blocks, and backward masks every block."""
+    half_up: bool = flag()
+    """Weights are rounded to bfloat16 by an integer addition, for chips that have no instruction for it."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +88,16 @@ class AttentionTable(Table):
     """Best first."""
     fallback_stages: int = 1
     """Of the small tiles that serve FLOAT and the head_dims that are not listed."""
-    mfma_size: int = 0
-    """For the configs that name none."""
+    decode_programs: int = 1
+    """For each compute unit. Where a program has one stage, only other programs can hide its loads' latency."""
+    common: Mapping[str, int] = field(default_factory=dict)
+    """Settings of every config that does not name them."""
     has_tile_for_few_keys: bool = False
     """Whether a narrow, deeply pipelined tile pays in cross-attention to a short prompt."""
+
+    def completed(self, config: C) -> C:
+        unnamed: dict[str, Any] = {name: value for name, value in self.common.items() if not getattr(config, name)}
+        return replace(config, **unnamed)
 
 
 @dataclass(frozen=True)
@@ -114,17 +126,19 @@ def forward_configs(problem: AttentionProblem, target: Target, group: int) -> li
     listed = _listed(table.forward, ForwardConfig, problem, table)
     pack = group if problem.queries < _FEW_QUERIES else 1
     rows = problem.queries * pack
+    is_decode = rows <= _DECODE_ROWS and problem.dtype != DataType.FLOAT and problem.head_dim <= 256
+    wanted = target.compute_units * (table.decode_programs if is_decode else 1)
 
     def programs(config: ForwardConfig) -> int:
         return max(problem.batch * problem.heads // pack * cdiv(rows, config.m), 1)
 
     def splits(config: ForwardConfig) -> int:
-        to_fill = (5 * target.compute_units + 2 * programs(config)) // (5 * programs(config))  # rounds up from 0.6
+        to_fill = (5 * wanted + 2 * programs(config)) // (5 * programs(config))  # rounds up from 0.6
         return max(min(to_fill, problem.keys // (_BLOCKS_WORTH_A_SPLIT * power_of_two(config.m, high=64))), 1)
 
-    if rows <= _DECODE_ROWS and problem.dtype != DataType.FLOAT and problem.head_dim <= 256:
+    if is_decode:
         m, n = 16 if rows <= 16 else 32, 64 if problem.head_dim <= 128 else 32
-        listed = [ForwardConfig(m, n, stages=stages, mfma_size=table.mfma_size) for stages in table.decode_stages]
+        listed = [table.completed(ForwardConfig(m, n, stages=stages)) for stages in table.decode_stages]
     elif problem.keys <= _FEW_KEYS and table.has_tile_for_few_keys and listed[0].m >= 64:
         listed = [ForwardConfig(64, 32 if problem.dtype.bits == 8 else 16, stages=3), *listed]
     elif not problem.is_plain:
@@ -203,7 +217,7 @@ def _listed(by_head_dim: ByHeadDim[C], kind: type[C], problem: AttentionProblem,
         row_bytes = problem.widest * problem.dtype.bits // 8
         side = 32 if row_bytes <= 256 else 16
         listed = [kind(side, side, warps=4 if problem.widest <= 128 else 8, stages=table.fallback_stages)]
-    return [replace(config, mfma_size=config.mfma_size or table.mfma_size) for config in listed]
+    return [table.completed(config) for config in listed]
 
 
 def _within(config: C, m: int, n: int) -> C:

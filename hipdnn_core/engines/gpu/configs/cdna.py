@@ -1,5 +1,7 @@
 """AMD Instinct: gfx90a (MI200), gfx942 (MI300) and gfx950 (MI350)."""
 
+from dataclasses import replace
+
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable
 from .elementwise import ElementwiseTable
@@ -27,16 +29,17 @@ _MMA_TILES = (
 serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
 serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
 serve("cdna", ConvTable(origin=_FROM_HOPPER))
-serve(
-    "cdna",
-    AttentionTable(
-        origin=_FROM_HOPPER,
-        forward={128: [ForwardConfig(128, 64, warps=8), ForwardConfig(64, 64)], 256: [ForwardConfig(64, 32)]},
-        dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
-        dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
-        mfma_size=16,
-    ),
+
+_ATTENTION = AttentionTable(
+    origin=_FROM_AITER,
+    forward={128: [ForwardConfig(128, 64, mfma_size=32), ForwardConfig(64, 64)], 256: [ForwardConfig(64, 32)]},
+    dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
+    dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
+    decode_programs=4,
+    common={"mfma_size": 16, "waves_per_eu": 2, "branchless": True, "half_up": True},
 )
+serve("cdna", _ATTENTION)
+serve("gfx950", replace(_ATTENTION, common={**_ATTENTION.common, "half_up": False}))
 
 serve(
     "cdna",

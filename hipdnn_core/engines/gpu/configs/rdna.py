@@ -34,6 +34,8 @@ serve(
         },
         dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(64, 16)]},
         dk_dv={64: [DkDvConfig(16, 64)], 128: [DkDvConfig(16, 32)]},
+        decode_programs=4,
+        common={"branchless": True, "half_up": True},
     ),
 )
 # RDNA 3 holds each operand of its matrix units twice.
@@ -47,6 +49,8 @@ serve(
         },
         dq={64: [DqConfig(128, 16, warps=8)], 128: [DqConfig(16, 16, warps=8)]},
         dk_dv={64: [DkDvConfig(32, 32, warps=8)], 128: [DkDvConfig(16, 16)]},
+        decode_programs=4,
+        common={"branchless": True, "half_up": True},
     ),
 )
 

@@ -8,12 +8,24 @@ import triton.language as tl
 
 
 @triton.jit
+def _halves(x):
+    x = tl.cast(x, tl.int64)
+    return x.to(tl.uint32), (x >> 32).to(tl.uint32)
+
+
+@triton.jit
 def philox(seed, offset, counter):
     """The four uint32 words of each counter."""
-    counter = counter.to(tl.int64)
-    offset = tl.cast(offset, tl.int64) + tl.zeros_like(counter)
-    low, high = counter.to(tl.uint32), (counter >> 32).to(tl.uint32)
-    return tl.philox(tl.cast(seed, tl.int64), low, high, offset.to(tl.uint32), (offset >> 32).to(tl.uint32))
+    a, b = _halves(counter)
+    c, d = _halves(offset)
+    key_low, key_high = _halves(seed)
+    for _ in tl.static_range(10):
+        low_a, high_a = _halves(a.to(tl.uint64) * 0xD2511F53)
+        low_c, high_c = _halves(c.to(tl.uint64) * 0xCD9E8D57)
+        a, b, c, d = high_c ^ b ^ key_low, low_c, high_a ^ d ^ key_high, low_a
+        key_low += 0x9E3779B9
+        key_high += 0xBB67AE85
+    return a, b, c, d
 
 
 @triton.jit
@@ -30,10 +42,16 @@ def uniform(seed, offset, index):
 
 
 @triton.jit
-def uniform_runs(seed, offset, counter):
-    """`uniform` of the indices 4 * counter + (0, 1, 2, 3) at a quarter of the cost; the last axis grows fourfold."""
-    a, b, c, d = philox(seed, offset, counter)
-    return _unit_interval(tl.interleave(tl.interleave(a, c), tl.interleave(b, d)))
+def at_least(seed, offset, counter, threshold, BITS: tl.constexpr):
+    """Bit i, of BITS, says whether `uniform` of the index 4 * counter + i reaches the threshold, which is above 0."""
+    last_below = (tl.ceil(threshold * 2.0**24).to(tl.int64) * 256 - 1).to(tl.uint32)
+    call = tl.arange(0, BITS // 4)[:, None, None]
+    words = philox(seed, offset, counter[None, :, :] + call)
+    bits = tl.zeros(words[0].shape, tl.int32)
+    for word in tl.static_range(4):
+        bits |= tl.where(words[word] > last_below, 1 << (4 * call + word), 0)
+    # A reduction also keeps the compiler from repeating the calls in each thread that reads a bit.
+    return tl.sum(bits, 0)
 
 
 @triton.jit

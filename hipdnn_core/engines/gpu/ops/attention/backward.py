@@ -121,6 +121,8 @@ class Dq(_Gradient[DqConfig]):
             "BM": config.m,
             "BN": config.n,
             "RETREAT": tma_streamed and scores.has_lengths,
+            "BRANCHLESS": config.branchless,
+            "HALF_UP": config.half_up,
             "XCDS": self.target.xcds,
         }
         yield scores.launch("backward.sdpa_bwd_dq", heads * blocks, config, arguments)
@@ -164,6 +166,8 @@ class DkDv(_Gradient[DkDvConfig]):
             "BN": config.n,
             "RETREAT": tma_streamed and scores.has_lengths,
             "EARLY_DP": config.early_dp,
+            "BRANCHLESS": config.branchless,
+            "HALF_UP": config.half_up,
             "XCDS": self.target.xcds,
         }
         yield scores.launch("backward.sdpa_bwd_dk_dv", heads * blocks, config, arguments)

@@ -75,6 +75,8 @@ class Forward(Step[ForwardConfig]):
             "BN": config.n,
             "PACK": pack,
             "RETREAT": tma_streamed and scores.has_lengths,
+            "BRANCHLESS": config.branchless,
+            "HALF_UP": config.half_up,
             "XCDS": target.xcds,
         }
         yield scores.launch("forward.sdpa_fwd", heads * blocks, config, shared | arguments)

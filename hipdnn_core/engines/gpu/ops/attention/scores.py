@@ -21,6 +21,9 @@ from ..sequences import per_sequence
 from .operands import FLOAT, INT32, INT64, Operands, Rows, function_of, is_decoding, times
 
 LOG2_E = math.log2(math.e)
+_SMALLEST_FACTOR = 2.0**-40
+_LARGEST_FACTOR = 2.0
+"""Below it, the power of two that stands in for a factor cannot make a score overflow."""
 
 
 def operand_type(operands: Operands, ports: list[str], may_stay_fp8: bool = False) -> DataType:
@@ -77,19 +80,18 @@ class Scores:
             "narrow": self.narrowing("q", "scale_s"),
             **self._dropout(),
         }
-        # One fused multiply-add then does the scale and the subtraction, at the price of a rounding of the maximum.
+        # Where a known, positive scale is all there is, the softmax applies it along with the change of base.
+        scale = 1.0 if value is None else value
         is_known = "scale" not in node and not operands.factor("descale_q", "descale_k")
-        factor = (1.0 if value is None else value) * LOG2_E
-        if (
-            score is scaled
-            and is_known
-            and 1e-30 < factor < 1e30
-            and dtype != FLOAT
-            and not node.options.get("unfuse_fma")
-        ):
-            self._fields["factor"] = real(factor)
-        else:
+        if not (score is scaled and is_known and _SMALLEST_FACTOR < scale * LOG2_E < _LARGEST_FACTOR):
             self._fields["score"] = function_of(score, self._epilogue, self.size.scores)
+            scale = 1.0
+        self._fields |= {
+            "FUSED": dtype != FLOAT and not node.options.get("unfuse_fma"),
+            "scale": real(scale),
+            "factor": real(scale * LOG2_E),
+            "exact_factor": real(2.0 ** math.floor(math.log2(scale * LOG2_E))),
+        }
 
     @property
     def record(self) -> Record:

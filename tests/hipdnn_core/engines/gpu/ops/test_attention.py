@@ -75,6 +75,24 @@ def test_tma_reads_no_padding(device, backward, ragged, band):
     check(declare(recipe).c, tiled_as(device, "sm_90"), variant="copy")
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe(False, 1, (2, 1, 1), 200, 200, right=0),
+        Recipe(False, 2, (2, 1, 1), 70, 300, left=150, right=5, bottom_right=True, lengths=((70, 9), (300, 170))),
+        Recipe(False, 2, (4, 1, 1), 3, 300, page=16, lengths=((3, 1), (300, 128)), row_outputs=()),
+        Recipe(True, 1, (2, 1, 1), 150, 140, left=100, right=0),
+    ],
+    ids=["causal", "band", "paged", "backward"],
+)
+def test_the_branchless_loop_runs_on_any_gpu(device, recipe):
+    """It is the form that AMD's tables choose."""
+    c, device = declare(recipe).c, tiled_as(device, "sm_90")
+    knobs = {"variant": "branchless+half_up+pack_gqa", "tile_m": 32, "tile_n": 32, "splits": 1}
+    assert all("branchless" in step.details["variant"] for step in build_for(c.lowered(), device, knobs).plan.explain())
+    check(c, device, **knobs)
+
+
 def test_more_splits_than_blocks_of_keys(device):
     recipe = Recipe(
         batch=2, heads=(2, 1, 1), queries=2, keys=200, lengths=((2, 1), (200, 0)), sink=True, scaling="tensor"

@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 
 from ...gemm.kernels.scheduling import grouped_tile, remap_xcd
-from . import rows, scoring
-from .scoring import HIDDEN, LOG2_E
+from . import rows, scoring, softmax
+from .scoring import HIDDEN
 
 
 class Chain(NamedTuple):
@@ -60,15 +60,11 @@ def _saved_at(chain, first, head, row):
 def _softmax(
     scores, sequence, qk, lse, edge, head, row, column, first, RETREAT: tl.constexpr, TRANSPOSED: tl.constexpr
 ):
-    if scores.factor is None:
-        score = scoring.score(scores, qk, sequence.batch, head, row, column, row < sequence.queries)
-        exponent = (score - lse) * LOG2_E
-    else:
-        exponent = qk * scores.factor - lse
+    s = scoring.score(scores, qk, sequence.batch, head, row, column, row < sequence.queries)
+    exponent = softmax.log2_from_lse(scores, s, lse)
     if edge:
-        exponent = tl.where(
-            scoring.visible(scores, sequence, row, column, first, RETREAT, TRANSPOSED), exponent, HIDDEN
-        )
+        seen = scoring.visible(scores, sequence, row, column, first, RETREAT, TRANSPOSED)
+        exponent = tl.where(seen, exponent, HIDDEN)
     return tl.exp2(exponent)
 
 
@@ -78,9 +74,8 @@ def _qk_gradient(
 ):
     if chain.GRADIENT is not None:
         ds = chain.GRADIENT(chain.gradient, qk, ds, sequence.batch, head, row, column, True, True, row_ok, column_ok)
-        ds = tl.where(
-            scoring.visible(scores, sequence, row, column, 0, False, TRANSPOSED) & row_ok & column_ok, ds, 0.0
-        )
+        seen = scoring.visible(scores, sequence, row, column, 0, False, TRANSPOSED)
+        ds = tl.where(seen & row_ok & column_ok, ds, 0.0)
     return ds
 
 
@@ -101,9 +96,11 @@ def sdpa_bwd_dq(
     BM: tl.constexpr,
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
+    BRANCHLESS: tl.constexpr,
+    HALF_UP: tl.constexpr,
     XCDS: tl.constexpr,
 ):
-    """MXFP8 has a `wide_do` for delta, and an `k_t` that is scaled along the keys."""
+    """MXFP8 has a `wide_do` for delta, and a `k_t` that is scaled along the keys."""
     program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
     blocks = tl.cdiv(scores.queries, BM)
     batch_head, block = scoring.schedule(program, blocks, scores.batch * scores.heads, in_flight)
@@ -121,8 +118,7 @@ def sdpa_bwd_dq(
     delta = tl.zeros((BM, 1), tl.float32)
     for chunk in tl.static_range(len(o_tile)):
         delta += tl.sum(o_tile[chunk].to(tl.float32) * wide_do_tile[chunk].to(tl.float32), 1, keep_dims=True)
-    lse = scoring.finite(rows.read(stats, rows.base_of(stats, batch), head, row, row_ok)[0])
-    lse = lse if scores.factor is None else lse * LOG2_E
+    lse = softmax.saved_lse(scores, rows.read(stats, rows.base_of(stats, batch), head, row, row_ok)[0])
     saved_rows, saved_count = _saved_rows(scores, chain, sequence)
     saved = _saved_at(chain, saved_rows, head, row)
     tl.store(saved, lse, row < saved_count)
@@ -140,7 +136,7 @@ def sdpa_bwd_dq(
         v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
         qk = rows.inner(q_tile, k_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = _softmax(scores, sequence, qk, lse, edge, head, row, column, n0, RETREAT, False)
+        p = _softmax(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False)
         dp = rows.inner(do_tile, v_tile, scores.PRECISION)
         dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
         ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
@@ -149,7 +145,7 @@ def sdpa_bwd_dq(
             ds_max = tl.maximum(ds_max, tl.max(rows.magnitude(ds), 1))
         if k_t.ACCESS is not None:
             k_tile = rows.fetch(k_t, batch, head, start, sequence.keys, BN)
-        acc = rows.add_weighted(acc, scoring.narrowed(chain, ds), k_tile, scores.PRECISION)
+        acc = rows.add_weighted(acc, scoring.narrowed(chain, ds), k_tile, scores.PRECISION, HALF_UP)
     rows.write(dq, acc, batch, head, row, sequence.queries, scores.queries)
     if chain.amax is not None:
         rows.raise_amax(chain.amax, ds_max)
@@ -176,6 +172,8 @@ def sdpa_bwd_dk_dv(
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
     EARLY_DP: tl.constexpr,
+    BRANCHLESS: tl.constexpr,
+    HALF_UP: tl.constexpr,
     XCDS: tl.constexpr,
 ):
     """dK, dV or both, for BN keys of one of their `heads`, summed over GROUP heads of Q.
@@ -220,13 +218,13 @@ def sdpa_bwd_dk_dv(
             dp = rows.inner(head_v, do_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
         lse = tl.load(saved, is_saved, 0.0)
-        p = _softmax(scores, sequence, qk, lse, edge, head, row, column, m0, RETREAT, True)
+        p = _softmax(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True)
         if dv.ACCESS is not None:
             weights = scoring.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
             operand = do_tile
             if do_t.ACCESS is not None:
                 operand = rows.fetch(do_t, batch, head, start, sequence.queries, BM)
-            dv_acc = rows.add_weighted(dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION)
+            dv_acc = rows.add_weighted(dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION, HALF_UP)
         if dk.ACCESS is not None:
             if not EARLY_DP:
                 dp = rows.inner(head_v, do_tile, scores.PRECISION)
@@ -234,7 +232,7 @@ def sdpa_bwd_dk_dv(
             ds = p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, is_saved, 0.0))
             ds = _qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
             operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
-            dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION)
+            dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION, HALF_UP)
     if partial is None:
         rows.write(dk, dk_acc, batch, first_head, column, sequence.keys, scores.keys)
         rows.write(dv, dv_acc, batch, first_head, column, sequence.keys, scores.keys)
@@ -356,6 +354,6 @@ def sdpa_bwd_dsink(
             saved = _saved_at(chain, saved_rows, head, row)
             ok = row < sequence.queries
             lse = tl.load(saved, ok, 0.0)
-            weight = tl.exp2((score - lse) * LOG2_E if scores.factor is None else score * LOG2_E - lse)
+            weight = tl.exp2(softmax.log2_from_lse(scores, score / scores.scale, lse))
             total -= tl.where(ok, weight * tl.load(saved + chain.pitch, ok, 0.0), 0.0)
     C(c, tl.sum(total), tl.program_id(0), True)

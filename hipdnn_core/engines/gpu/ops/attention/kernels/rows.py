@@ -74,12 +74,16 @@ def read(x, base, head, row, ok):
 
 @triton.jit
 def fetch(x, base, head, start, length, COUNT: tl.constexpr):
-    """COUNT rows from `start` on, of a sequence of this length. TMA knows only where the tensor ends."""
+    """COUNT rows from `start` on, of a sequence of this length, which is None if they are known to be inside.
+
+    TMA knows only where the tensor ends.
+    """
     row = start + tl.arange(0, COUNT)[:, None]
-    ok = row < length
+    ok = True if length is None else row < length
     if x.PAGE is not None:
         if x.PAGE % COUNT == 0:
-            page = x.table.ACCESS(x.table.access, base, 0, start // x.PAGE, 0, True, True, start < length, True)
+            is_inside = True if length is None else start < length
+            page = x.table.ACCESS(x.table.access, base, 0, start // x.PAGE, 0, True, True, is_inside, True)
             start %= x.PAGE
             row = tl.multiple_of(start, COUNT) + tl.arange(0, COUNT)[:, None]
         else:
@@ -114,6 +118,15 @@ def scaled(tiles, factor):
 
 
 @triton.jit
+def kept_rows(tiles, ok):
+    """The other rows are zero, whatever they held."""
+    result = ()
+    for chunk in tl.static_range(len(tiles)):
+        result += (tl.where(ok, tiles[chunk], 0.0),)
+    return result
+
+
+@triton.jit
 def inner(a, b, PRECISION: tl.constexpr):
     """Each row of `a` with each row of `b`, as in Q K^T."""
     acc = tl.dot(a[0], b[0].T, input_precision=PRECISION)
@@ -123,8 +136,11 @@ def inner(a, b, PRECISION: tl.constexpr):
 
 
 @triton.jit
-def add_weighted(acc, weights, tiles, PRECISION: tl.constexpr):
-    """As in O += P V. The weights are rounded to the type of the tiles."""
+def add_weighted(acc, weights, tiles, PRECISION: tl.constexpr, HALF_UP: tl.constexpr):
+    """As in O += P V. The weights are rounded to the type of the tiles, and with HALF_UP ties go away from zero."""
+    if HALF_UP and tiles[0].dtype == tl.bfloat16:
+        bits = weights.to(tl.uint32, bitcast=True) + 0x8000
+        weights = (bits >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
     result = ()
     for chunk in tl.static_range(len(acc)):
         result += (tl.dot(weights.to(tiles[0].dtype), tiles[chunk], acc[chunk], input_precision=PRECISION),)

@@ -8,7 +8,6 @@ import triton.language as tl
 from ....codegen.kernels import philox
 
 LOG2_E = tl.constexpr(1.4426950408889634)
-LN_2 = tl.constexpr(0.6931471805599453)
 HIDDEN = tl.constexpr(float("-inf"))
 
 
@@ -25,13 +24,19 @@ class Scores(NamedTuple):
     COUNT_KEYS: Any
     BOTTOM_RIGHT: Any
     PRECISION: Any
+    FUSED: Any
+    """Whether the softmax may scale a score and subtract the maximum in one fused multiply-add."""
+    scale: Any
+    """What a score is still to be multiplied by: the attention scale, or 1 if SCORE applies that."""
+    factor: Any
+    """The scale times log2(e). It is positive and below 2."""
+    exact_factor: Any
+    """The largest power of two that is not above the factor."""
     left: Any = None
     right: Any = None
-    factor: Any = None
-    """Where scores are only scaled, by a positive number: that times log2(e). Maxima are then in units of ln(2)."""
     score: Any = None
     SCORE: Any = None
-    """Otherwise, from Q K^T to the score."""
+    """From Q K^T to the score, where that takes more than the scale."""
     shown: Any = None
     SHOWN: Any = None
     """The block mask's bit."""
@@ -87,6 +92,21 @@ def key_span(scores, sequence, first, end, BN: tl.constexpr):
 
 
 @triton.jit
+def inner_keys(scores, sequence, first, end, low, high, BN: tl.constexpr):
+    """Of the blocks of keys from `low` to `high`, those that need no mask for the queries from `first` to `end`.
+
+    Rows past the sequence's end do not count, so the caller must discard their results.
+    """
+    inner_low, inner_high = low, sequence.keys
+    if scores.left is not None:
+        inner_low = tl.cdiv(tl.maximum(tl.minimum(end, sequence.queries) + sequence.shift - scores.left, low), BN) * BN
+        inner_low = tl.minimum(inner_low, tl.cdiv(high, BN) * BN)
+    if scores.right is not None:
+        inner_high = tl.minimum(first + sequence.shift + scores.right + 1, inner_high)
+    return inner_low, tl.maximum(tl.minimum(inner_high, high) // BN * BN, inner_low)
+
+
+@triton.jit
 def query_span(scores, sequence, first, end, BM: tl.constexpr):
     """The queries that see any of the keys from `first` to `end`, from the start of a block."""
     low = tl.full((), 0, tl.int32)
@@ -136,22 +156,40 @@ def visible(scores, sequence, row, column, first, RETREAT: tl.constexpr, TRANSPO
 
 
 @triton.jit
-def score(scores, qk, batch, head, row, column, row_ok):
-    """A bias is read up to the declared number of keys, whose known factors keep the loads wide."""
-    return scores.SCORE(scores.score, qk, batch, head, row, column, True, True, row_ok, column < scores.keys)
+def score(scores, s, batch, head, row, column, row_ok):
+    """From Q K^T. A bias is read up to the declared number of keys, whose known factors keep the loads wide."""
+    if scores.SCORE is not None:
+        s = scores.SCORE(scores.score, s, batch, head, row, column, True, True, row_ok, column < scores.keys)
+    return s
+
+
+@triton.jit
+def _kept(scores, batch, head, row, first_key, BN: tl.constexpr, TRANSPOSED: tl.constexpr):
+    """Which scores dropout keeps.
+
+    One Philox call serves four keys, which the matrix units' layout spreads over several threads. So each thread draws
+    for a run of keys of its own and packs the verdicts into a word, and only the words change hands.
+    """
+    BM: tl.constexpr = row.numel
+    BITS: tl.constexpr = 16 if BM * BN >= 2048 else 4
+    start = ((batch * scores.heads + head).to(tl.int64) * scores.queries + row) * tl.cdiv(scores.keys, 4)
+    runs = first_key // 4 + tl.arange(0, BN // BITS) * (BITS // 4)
+    counter = start + (runs[:, None] if TRANSPOSED else runs[None, :])
+    seed, offset = scores.SEED(scores.seed), scores.OFFSET(scores.offset)
+    words = philox.at_least(seed, offset, counter, scores.probability, BITS)
+    bit = 1 << tl.arange(0, BITS)
+    if TRANSPOSED:
+        kept = (words[:, None, :] & bit[None, :, None]).reshape(BN, BM)
+    else:
+        kept = (words[:, :, None] & bit[None, None, :]).reshape(BM, BN)
+    return kept != 0
 
 
 @triton.jit
 def drop(scores, x, batch, head, row, column, first_key, row_ok, column_ok, TRANSPOSED: tl.constexpr = False):
     """Dropout on a block whose keys start at a multiple of 4. TRANSPOSED has the keys down the rows."""
     if scores.SEED is not None:
-        start = ((batch * scores.heads + head).to(tl.int64) * scores.queries + row) * tl.cdiv(scores.keys, 4)
-        runs = first_key // 4 + tl.arange(0, column.numel // 4)[None, :]
-        counter = (start.T if TRANSPOSED else start) + runs
-        kept = (
-            philox.uniform_runs(scores.SEED(scores.seed), scores.OFFSET(scores.offset), counter) >= scores.probability
-        )
-        x = tl.where(kept.T if TRANSPOSED else kept, x, 0.0)
+        x = tl.where(_kept(scores, batch, head, row, first_key, column.numel, TRANSPOSED), x, 0.0)
     if scores.KEPT is not None:
         x = scores.KEPT(scores.kept, x, batch, head, row, column, True, True, row_ok, column_ok)
     return x
@@ -162,9 +200,3 @@ def narrowed(record, x):
     if record.NARROW is not None:
         x = record.NARROW(record.narrow, x)
     return x
-
-
-@triton.jit
-def finite(row_max):
-    """What to subtract from a row before exp: anything finite will do for a row that is all hidden."""
-    return tl.where(row_max == HIDDEN, 0.0, row_max)
