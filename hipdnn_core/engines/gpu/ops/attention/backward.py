@@ -246,7 +246,7 @@ def _sdpa_backward(node: Node, planner: Planner) -> None:
     backward = Backward(operands := Operands(node, planner))
     sizes, outputs = operands.size, backward.outputs
     kinds = {"dbias": Dbias, "dsink_token": Dsink}
-    sums = [kind(backward, port) for port, kind in kinds.items() if port in node]
+    sums: list[_Summed] = [kind(backward, port) for port, kind in kinds.items() if port in node]
     delta_scale = operands.factor("descale_o", "descale_do")
 
     add_step(planner, Dq(backward), [outputs["dq"]], backward.saved, backward.amax)
