@@ -47,6 +47,30 @@ for _name, (_dims, _kept) in SHAPES.items():
     case("reduction", FLOATS if _name == "rows" else _HALF, option=_name)(partial(_sum, dims=_dims, kept=_kept))
 
 
+def _of_matmul(c: Builder, mode: str, kept: Dims) -> None:
+    product = c.graph.matmul(c.input((2, 150, 32)), c.input((2, 32, 140)))
+    value = c.graph.add(c.graph.abs(product), c.input((1, 1, 140)))
+    c.output(c.graph.identity(value), (2, 150, 140))
+    c.output(_reduce(c, value, mode), kept, DataType.FLOAT)
+
+
+for _name, _mode_name, _kept in (
+    ("bias_gradient", "ADD", (1, 1, 140)),
+    ("row_maxima", "MAX", (2, 150, 1)),
+    ("amax", "AMAX", (1, 1, 1)),
+):
+    case("reduction", _HALF, option=f"{_name}_of_matmul")(partial(_of_matmul, mode=_mode_name, kept=_kept))
+
+
+@case("reduction", _HALF)
+def statistics_of_convolution(c: Builder) -> None:
+    x, w = c.input((3, 16, 9, 11)), c.input((24, 16, 3, 3))
+    y = c.graph.abs(c.graph.conv_fprop(x, w, pre_padding=(1, 1), post_padding=(1, 1), stride=(1, 1), dilation=(1, 1)))
+    c.output(c.graph.identity(y), (3, 24, 9, 11))
+    for total in c.graph.genstats(y):
+        c.output(total, (1, 24, 1, 1), DataType.FLOAT)
+
+
 @case("reduction", (DataType.INT32,))
 def integers(c: Builder) -> None:
     x = c.input((4, 90), values=c.random.integers(-(2**24), 2**24, (4, 90)))

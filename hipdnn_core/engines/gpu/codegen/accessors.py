@@ -13,16 +13,25 @@ all inside the function.
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ....graph.layout import Shape
+from ....graph.layout import Shape, packed_strides, stride_order
 from ....graph.types import DataType
 from ..ir.dtypes import NATIVE_FP8
-from ..ir.expressions import Epilogue, Expr, Iota, Literal, Load, Result, Scalar, walk
+from ..ir.expressions import Epilogue, Expr, Iota, Literal, Load, Result, Scalar, Term, walk
 from ..ir.launch import Fused, Native, stride
 from ..ir.scalars import coarse_extent, extent, real, size
-from ..ir.views import Indexing, View
+from ..ir.views import Indexing, View, temporary
 from . import render, storage
+
+
+class Tiling(NamedTuple):
+    """How a kernel cuts one group of a `Space`. It calls the writer once for each tile, and none is empty."""
+
+    group: int
+    count: int
+    length: int = 0
+    """Tile t has the coordinates from t * length on. If this is 0, the kernel passes t as its first coordinate."""
 
 
 class Space:
@@ -68,17 +77,49 @@ class Space:
         code.lines.append(f"return {result}")
         return code.finish("map", len(epilogue.results))
 
-    def writer(self, epilogue: Epilogue) -> Fused:
-        """`X(x, *results, *coordinates, *masks)` does the epilogue's stores, if it has any, after all of its loads."""
+    def writer(self, epilogue: Epilogue, tilings: Sequence[Tiling] = ()) -> Fused:
+        """`X(x, *results, *coordinates, *masks)` does the epilogue's stores, if it has any, after all of its loads.
+
+        Of the terms of a reduction along some of `tilings`, it stores only each tile's totals.
+        """
         loads = [expr for expr in epilogue.subexpressions if isinstance(expr, Load)]
         code, every = _Code(self, [*loads, *(value for value, _ in epilogue.stores)]), range(len(self.groups))
         last_load = max((code.line_of(expr) for expr in loads), default=0)
+        totals = []
         for value, view in epilogue.stores:
+            if reduced := [each for each in tilings if self._is_reduced(each.group, value)]:
+                totals += self._tile_totals(code, value, reduced)
+                continue
             pointer, offset = code.argument(view), code.offset(view, every)
             store = storage.store(pointer, offset, code.names[value], code.mask(every), view.dtype, view.bits)
             # Triton 3.6's layout pass can fail if a value is used again before its store.
             code.lines[max(code.line_of(value), last_load)] += f"\n    {store}"
+        code.lines += totals
         return code.finish("write", len(epilogue.results), tuple(view for _, view in epilogue.stores))
+
+    def _is_reduced(self, group: int, value: Expr) -> bool:
+        if not isinstance(value, Term) or self.sizes[group] == 1:
+            return False
+        return all(value.source.kept_dims[axis] == 1 for axis in self.groups[group])
+
+    def _tile_totals(self, code: "_Code", term: Expr, tilings: Sequence[Tiling]) -> list[str]:
+        assert isinstance(term, Term)
+        partials, dims, every = term.source, list(self.dims), range(len(self.groups))
+        coordinates, masks, lines = list(code.coordinates), [f"ok{group}" for group in every], []
+        for group, count, length in tilings:
+            for place, axis in enumerate(self.groups[group]):
+                dims[axis] = 1 if place else count
+            lines += [f"tl.static_assert(i{group}.numel == {length})"] if length else []
+            number = f"tl.min(i{group}) // {length}" if length else "i0"
+            coordinates[group], masks[group] = f"tl.broadcast_to({number}, (1, 1))", "True"
+        order = stride_order(self.dims, partials.terms.strides)
+        partials.totals = temporary(dims, term.dtype, packed_strides(dims, order))
+        plain = Epilogue(partials.totals.dims)
+        plain.stores.append((plain.result(term.dtype), partials.totals))
+        store = Space(dims, *self.groups, uniform=self.uniform).writer(plain)
+        along = "".join(f"i{each.group}, " for each in tilings)
+        total = f"totals.of_tile({code.names[term]}, {code.mask(every)}, ({along}), {partials.how!r})"
+        return [*lines, f"{store.name}({', '.join([code.argument(store, partials), total, *coordinates, *masks])})"]
 
 
 class _Code:
@@ -164,6 +205,9 @@ class _Code:
                 return f"r{expr.index} * {self.argument(real(1.0), 'one')}"
             case Result():
                 return f"r{expr.index}"
+            case Term():
+                expr.source.totals = None
+                return operands[0]
             case Scalar():
                 return f"{self.argument(expr.source)}.to({carrier})"
             case Iota(source=leaf):

@@ -19,7 +19,7 @@ _ENGINE = __name__.removesuffix(".codegen.entry")
 _IMPORTS = (
     "import triton",
     "import triton.language as tl",
-    f"from {_ENGINE}.codegen.kernels import functions, narrow, philox",
+    f"from {_ENGINE}.codegen.kernels import functions, narrow, philox, totals",
 )
 
 

@@ -12,6 +12,7 @@ from .tables import Table
 _MOST_PIECES = 8
 _BUSY_ELEMENTS = 8192
 """The elements in flight that keep a compute unit busy."""
+_FEW_PARTIALS = 4096
 _WORTH_SPLITTING = 2**16
 """In elements for one program. Below it, two more launches cost more than they save."""
 _THREAD_REGISTERS = 32
@@ -135,6 +136,13 @@ def partials_config(rows: int, target: Target) -> ReductionConfig:
     """For partial results, which are few and in the cache: many small programs with little code."""
     m = power_of_two(rows // target.compute_units, 4, 32)
     return ReductionConfig(m, 4 * _LOOPED_THREADS // m, 2 if m == 4 else 4, warps=_LOOPED_THREADS // target.wave_size)
+
+
+def finishing_configs(problem: ReductionProblem, target: Target) -> list[ReductionConfig]:
+    """For the totals of another kernel's tiles."""
+    if problem.along or problem.columns > _FEW_PARTIALS:
+        return looped_configs(problem, target)[:1]
+    return [partials_config(problem.rows, target)]
 
 
 def fold_config(inner: int, along: bool, streams: int, target: Target) -> TileConfig:

@@ -90,6 +90,11 @@ class Planner:
         """The tensor as an expression that any later step can compute: a prologue."""
         return self._in_memory(tensor) if tensor in self._stored or self.value(tensor).epilogue else self.value(tensor)
 
+    def to_reduce(self, tensor: TensorAttributes, kept_dims: Shape) -> Expr:
+        """As `read`, but in terms of its kernel's results if that kernel can begin the reduction."""
+        value = self.value(tensor)
+        return value if rules.reduces_in_epilogue(value, tensor.dims, kept_dims) else self.read(tensor)
+
     def view(
         self,
         tensor: TensorAttributes,

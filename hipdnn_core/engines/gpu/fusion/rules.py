@@ -11,6 +11,7 @@ from ..ir.views import View
 _MOST_OPERATIONS = 64
 """Of one expression or epilogue. This bounds a kernel's arguments and compile time, and keeps planning linear."""
 _MOST_STORES = 16
+_MOST_TERMS = 2
 _LOOK_AHEAD = 8
 
 
@@ -23,6 +24,19 @@ def fits_epilogue(epilogue: Epilogue, value: Expr, view: View) -> bool:
     """Epilogue fusion, and horizontal fusion of pointwise work: whether a kernel can do one more store."""
     has_room = len(epilogue.stores) < _MOST_STORES and operation_count(epilogue.subexpressions) <= _MOST_OPERATIONS
     return has_room and epilogue.dims == view.dims and value.ready < epilogue.position
+
+
+def reduces_in_epilogue(value: Expr, dims: Shape, kept_dims: Shape) -> bool:
+    """Reduction fusion: whether the kernel that computes a value can reduce its tiles of it, so that only their totals
+    go to memory."""
+    epilogue = value.epilogue
+    if epilogue is None or epilogue.dims != dims or 0 in dims:
+        return False
+    operations = operation_count(walk([value, *(stored for stored, _ in epilogue.stores)]))
+    if len(epilogue.stores) + _MOST_TERMS > _MOST_STORES or operations + 4 * _MOST_TERMS > _MOST_OPERATIONS:
+        return False  # all the terms of a reduction must fit, or none
+    groups = [group for group in epilogue.tiled_axes if any(dims[axis] > 1 for axis in group)]
+    return any(all(kept_dims[axis] == 1 for axis in group) for group in groups)
 
 
 def epilogue_to_continue(dims: Shape, values: Iterable[Expr]) -> Epilogue | None:

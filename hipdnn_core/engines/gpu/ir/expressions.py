@@ -165,6 +165,29 @@ class RoundUp(Expr):
 
 
 @dataclass(eq=False)
+class Partials:
+    """What a kernel leaves in memory of a reduction to `kept_dims`."""
+
+    how: str
+    kept_dims: Shape
+    terms: View
+    totals: View | None = None
+    """In place of the terms, if the kernel reduces its tiles. Generating its code sets this, as only a config says how
+    many tiles there are."""
+
+    @property
+    def view(self) -> View:
+        return self.totals or self.terms
+
+
+@dataclass(eq=False)
+class Term(Expr):
+    """The same value, stored only to be reduced. A writer may store each tile's total in its place."""
+
+    source: Partials
+
+
+@dataclass(eq=False)
 class Epilogue:
     """The results that a kernel has in registers, one for each index within `dims`, and what is stored of them."""
 
@@ -172,6 +195,8 @@ class Epilogue:
     results: list[Expr] = field(default_factory=list)
     stores: list[tuple[Expr, View]] = field(default_factory=list)
     position: int = -1
+    tiled_axes: Sequence[Sequence[int]] = ()
+    """Groups of axes along which the kernel can reduce its tiles."""
     hides_results: bool = False
     """Whether each result first passes through a neutral operation: see `Target.miscompiles_mma_registers`."""
 

@@ -11,7 +11,7 @@ from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
 from .....ops.matmul import accumulator_type, matmul
 from .....runtime.targets import Target
-from ...codegen.accessors import Space
+from ...codegen.accessors import Space, Tiling
 from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs
 from ...configs.mma import Arithmetic, GemmProblem
 from ...fusion.planner import Planner, lowers
@@ -19,7 +19,7 @@ from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr, apply, constant, index_along, load, where
 from ...ir.launch import Descriptor, Launch
 from ...ir.primitives import Op
-from ...ir.scalars import extent, size
+from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
 from .split_k import SplitK
 from .staging import WORTH_A_COPY, padded_strides
@@ -72,6 +72,7 @@ class Gemm(Step[GemmConfig]):
         self.a_space = Space(a_dims, *groups, uniform=1)
         self.b_space = Space((*batch, k, n), groups[0], rows, columns, uniform=1)
         self.c_space = Space(node["c"].dims, *groups, uniform=1)
+        self.epilogue.tiled_axes = groups[1:]
         batches, m, n = self.c_space.sizes
         self.problem = GemmProblem(batches, m, n, k)
 
@@ -87,7 +88,9 @@ class Gemm(Step[GemmConfig]):
         problem, arithmetic = self.problem, self.arithmetic
         if self.is_dual or not problem.k:
             config = replace(config, splits=1)
-        split_k = SplitK(self.c_space.sizes, config.splits, arithmetic.accumulator, self.c_space.writer(self.epilogue))
+        tilings = [Tiling(1, cdiv(problem.m, config.m), config.m), Tiling(2, cdiv(problem.n, config.n), config.n)]
+        writer = self.c_space.writer(self.epilogue, tilings if config.splits == 1 else ())
+        split_k = SplitK(self.c_space.sizes, config.splits, arithmetic.accumulator, writer)
         along_m = [self.a.view, *(view for _, view in self.epilogue.stores)]
         m_is_contiguous = any(view and view.strides[-2:-1] == (1,) and view.dims[-1] > 1 for view in along_m)
         arguments = {

@@ -16,12 +16,7 @@ arithmetic on the three tuples, and a round's totals are appended to the row's:
 import triton
 import triton.language as tl
 
-from ...codegen.kernels import functions
-
-
-@triton.jit
-def _multiply(a, b):
-    return a * b
+from ...codegen.kernels import functions, totals
 
 
 @triton.jit
@@ -30,20 +25,9 @@ def _add_pairs(a, b, c, d):
 
 
 @triton.jit
-def _neutral(HOW: tl.constexpr, TYPE: tl.constexpr):
-    if HOW == "max":
-        value = tl.full((), -(2**63) if TYPE.is_int() else float("-inf"), TYPE)
-    elif HOW == "min":
-        value = tl.full((), 2**63 - 1 if TYPE.is_int() else float("inf"), TYPE)
-    else:
-        value = tl.full((), 1 if HOW == "product" else 0, TYPE)
-    return value
-
-
-@triton.jit
 def _start(HOW: tl.constexpr, TYPE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
     """Each thread combines its own terms, so that threads need to meet only once, in `_finish`."""
-    running = (tl.broadcast_to(_neutral(HOW, TYPE), (BM, BN)),)
+    running = (tl.broadcast_to(totals.neutral(HOW, TYPE), (BM, BN)),)
     if HOW == "sums":
         running = running + running
     return running
@@ -69,16 +53,10 @@ def _take(running, terms, ok, HOW: tl.constexpr):
 @triton.jit
 def _finish(running, AXIS: tl.constexpr, HOW: tl.constexpr):
     if HOW == "sums":
-        totals = tl.reduce(running, AXIS, _add_pairs, keep_dims=True)
-    elif HOW == "max":
-        totals = (tl.reduce(running[0], AXIS, functions.maximum, keep_dims=True),)
-    elif HOW == "min":
-        totals = (tl.reduce(running[0], AXIS, functions.minimum, keep_dims=True),)
-    elif HOW == "product":
-        totals = (tl.reduce(running[0], AXIS, _multiply, keep_dims=True),)
+        finished = tl.reduce(running, AXIS, _add_pairs, keep_dims=True)
     else:
-        totals = (tl.sum(running[0], AXIS, keep_dims=True),)
-    return totals
+        finished = (totals.along(running[0], AXIS, HOW),)
+    return finished
 
 
 @triton.jit

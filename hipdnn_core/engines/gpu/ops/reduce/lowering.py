@@ -9,7 +9,7 @@ from .....graph.layout import Shape
 from .....graph.node import Node
 from .....graph.types import DataType
 from .....ops.reduction import ReductionMode as Mode
-from .....ops.reduction import float_type, reduction, reduction_type, softmax
+from .....ops.reduction import aligned, float_type, reduction, reduction_type, softmax
 from ...fusion.planner import Planner, lowers
 from ...ir.expressions import Expr, apply, constant, index_along, load, maximum, number, where
 from ...ir.primitives import Op
@@ -31,13 +31,15 @@ _TERMS: dict[Mode, Callable[[Expr], Expr]] = {
 @lowers(reduction)
 def _reduction(node: Node, planner: Planner) -> None:
     dtype, mode, dims, out = reduction_type(node), node.attr("mode"), node["in"].dims, node["out"]
-    x, how = planner.read(node["in"]).to(dtype), _COMBINERS.get(mode, "sum")
+    is_grouped = "group_offset" in node
+    x = planner.read(node["in"]) if is_grouped else planner.to_reduce(node["in"], aligned(out.dims, len(dims)))
+    x, how = x.to(dtype), _COMBINERS.get(mode, "sum")
     term, count = _TERMS[mode](x) if mode in _TERMS else x, None
-    if "group_offset" in node:
+    if is_grouped:
         x, dims, count = _grouped(node, planner, how, term)
         term = x
     step = Reduction(planner, dims, out.dims, x)
-    (result,) = step.reduce(how, term)
+    (result,) = step.reduce_once(how, node["in"], term)
     if mode == Mode.AVG:
         count = maximum(count, 1).to(dtype) if count else number(max(step.matrix.columns, 1), dtype)
         result = result / count if dtype.is_integer else apply(Op.DIVIDE, result, count)

@@ -216,10 +216,11 @@ def _backward(node: Node, planner: Planner) -> None:
 
 @lowers(norms.genstats)
 def _genstats(node: Node, planner: Planner) -> None:
-    norm = Norm(node, planner)
-    step = norm.reduction()
-    total, squares = step.reduce("sum", norm["x"], norm["x"] * norm["x"])
-    step.add(row=norm.outputs(sum=total, sq_sum=squares))
+    dims, kept_dims = node["x"].dims, norms.stats_dims(node)
+    x = planner.to_reduce(node["x"], kept_dims).to(float_type(node))
+    step = Reduction(planner, dims, kept_dims, x)
+    total, squares = step.reduce_once("sum", node["x"], x, x * x)
+    step.add(row=[(node.get("sum"), total), (node.get("sq_sum"), squares)])
 
 
 @lowers(norms.bn_finalize)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 from .....graph.layout import Shape, packed_strides, stride_order
 from .....graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
@@ -13,6 +15,7 @@ from ...configs.reduce import (
     ReductionConfig,
     ReductionProblem,
     block_config,
+    finishing_configs,
     fits_registers,
     looped_configs,
     partials_config,
@@ -20,7 +23,7 @@ from ...configs.reduce import (
 )
 from ...fusion.planner import Planner
 from ...fusion.steps import Step
-from ...ir.expressions import Epilogue, Expr, Load, Result, load, walk
+from ...ir.expressions import Epilogue, Expr, Load, Partials, Result, Term, load, walk
 from ...ir.launch import Launch
 from ...ir.scalars import cdiv
 from ...ir.views import View, temporary
@@ -36,13 +39,8 @@ class Reduction(Step[ReductionConfig]):
     def __init__(self, planner: Planner, dims: Shape, kept_dims: Shape, data: Expr, live_values: int = 1) -> None:
         self._planner = planner
         self.kept_dims = aligned(kept_dims, len(dims))
-        model = widest_load(data)
-        self.matrix = matrix = as_matrix(dims, self.kept_dims, model)
-        vector = min(model.vector, 8) if model else 4
-        registers = live_values * data.dtype.bits // 32
-        self._problem = ReductionProblem(
-            matrix.rows, matrix.columns, matrix.along, matrix.inner, matrix.spans_batch, vector, registers
-        )
+        self._lay_out(dims, data, live_values)
+        self._partials: list[Partials] = []
         self._symbols = Epilogue(())
         self._rounds: list[Round] = []
         self._column_round: Round | None = None
@@ -50,6 +48,15 @@ class Reduction(Step[ReductionConfig]):
         self._epilogues: list[tuple[str, Epilogue]] = []
         self._meanings: dict[tuple[Epilogue, int], Expr] = {}
         self._earlier_stores: Stores = ()
+
+    def _lay_out(self, dims: Shape, data: Expr, live_values: int) -> None:
+        model = widest_load(data)
+        self.matrix = matrix = as_matrix(dims, self.kept_dims, model)
+        vector = min(model.vector, 8) if model else 4
+        registers = live_values * data.dtype.bits // 32
+        self._problem = ReductionProblem(
+            matrix.rows, matrix.columns, matrix.along, matrix.inner, matrix.spans_batch, vector, registers
+        )
 
     @property
     def is_persistent(self) -> bool:
@@ -61,6 +68,17 @@ class Reduction(Step[ReductionConfig]):
         """Each row's `sum`, `product`, `max` or `min`. A round may have two sums. All terms are of one type."""
         self._rounds.append(self._round(how, terms))
         return self._rounds[-1].totals
+
+    def reduce_once(self, how: str, like: TensorAttributes, *terms: Expr) -> Sequence[Expr]:
+        """The only round of a step that has only row results. The terms may come from `Planner.to_reduce` of `like`."""
+        if terms[0].epilogue:
+            strides = packed_strides(like.dims, stride_order(like.dims, like.strides))
+            for term in terms:
+                partials = Partials(how, self.kept_dims, temporary(like.dims, term.dtype, strides))
+                self._planner.store(Term(term.dtype, (term,), partials), partials.terms)
+                self._partials.append(partials)
+            terms = tuple(load(partials.view) for partials in self._partials)
+        return self.reduce(how, *terms)
 
     def column_sums(self, dims: Shape, *terms: Expr) -> Sequence[Expr]:
         """One or two sums down to `dims`, which need `is_persistent`."""
@@ -87,19 +105,24 @@ class Reduction(Step[ReductionConfig]):
             for tensor, value in pairs
             if tensor
         ]
-        self._absorb_pointwise()
+        if not self._partials:
+            self._absorb_pointwise()
         epilogues = [epilogue for _, epilogue in self._epilogues]
         self._planner.add(self, *epilogues, writes=[view for _, view in self._earlier_stores])
         for tensor, result in results:
             self._planner.define(tensor, result)
 
     def choices(self) -> Sequence[ReductionConfig]:
+        if self._partials:
+            return finishing_configs(self._of_partials()._problem, self._planner.target)
         problem, target = replace(self._problem, sources=self._pass().sources), self._planner.target
         if self.is_persistent:
             return persistent_configs(problem, target, sums_columns=bool(self._column_round))
         return looped_configs(problem, target)
 
     def launches(self, config: ReductionConfig) -> Iterable[Launch]:
+        if self._partials:
+            return self._of_partials().launches(config)
         work = self._pass()
         if not config.persistent:
             return self._split(work, config) if config.splits > 1 else [work.looped(config)]
@@ -107,6 +130,13 @@ class Reduction(Step[ReductionConfig]):
         if self._column_round:
             return self._with_column_sums(work, config, self._column_round, programs)
         return [work.persistent(config, min(programs, cdiv(self.matrix.rows, config.m)))]
+
+    def _of_partials(self) -> Self:
+        """The same step on what the kernel before it leaves of the terms, with the config that it was given last."""
+        step, terms = copy(self), [load(partials.view) for partials in self._partials]
+        step._lay_out(self._partials[0].view.dims, terms[0], len(terms))
+        step._rounds, step._partials = [self._rounds[0]._replace(terms=terms)], []
+        return step
 
     def _pass(self) -> Pass:
         return Pass(self.matrix, self._rounds, self._stores("row"), [*self._earlier_stores, *self._stores("element")])
