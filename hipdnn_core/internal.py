@@ -17,9 +17,11 @@ from .native.results import returns_error
 from .ops import linear_attention
 from .ops.custom_reduction import add_custom_reduction
 from .ops.score_mod import traced_score_mods
+from .ops.sizes import Family
 from .program.executable import Executable
 from .program.plans import PlanEntry
 from .program.program import Program
+from .runtime import disk_cache
 from .runtime.buffers import data_type_of, layout_of
 from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.rocm import load_libraries, mapped_hips
@@ -32,6 +34,7 @@ __all__ = [
     "NUMPY_TYPES",
     "OPTION_ENUMS",
     "Executable",
+    "Family",
     "GraphModel",
     "Op",
     "PlanEntry",
@@ -40,6 +43,7 @@ __all__ = [
     "add_custom_reduction",
     "check_tensor",
     "data_type_of",
+    "disk_cache",
     "exported_names",
     "layout_of",
     "linear_attention",

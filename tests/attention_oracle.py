@@ -5,8 +5,8 @@ import math
 import numpy as np
 import torch
 
+from hipdnn_core.checking.comparison import local_size
 from hipdnn_core.testing.cases.attention_recipe import DROPOUT, SOFT_CAP, Recipe
-from hipdnn_core.testing.comparison import local_size
 
 FLOAT32_NOISE = 2e-5
 """What is left of a gradient that is zero only by cancellation, for inputs of unit variance."""

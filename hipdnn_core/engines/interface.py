@@ -155,6 +155,10 @@ class Engine(Shared, ABC):
     def build(self, graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> Plan:
         """`knobs` are a candidate's or the caller's. Defaults are not filled in."""
 
+    def tuned_knobs(self, graph: OpGraph, device: Device) -> Mapping[str, KnobValue] | None:
+        """The winner for the graph's class of sizes, which may be empty. None if no graph at all has been tuned."""
+        return None
+
     def load(self, graph: OpGraph, device: Device, payload: bytes) -> Plan:
         raise unsupported(f"{self.name} cannot load a serialized plan")
 

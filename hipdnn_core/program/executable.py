@@ -2,10 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, count
 from typing import Any, NamedTuple
 from weakref import ref
 
+from ..checking.live import LiveCheck
 from ..engines.interface import Engine, Plan, SizedAddresses
 from ..engines.knobs import WORKSPACE_LIMIT, KnobValue
 from ..graph.errors import ErrorCode, GraphError, invalid
@@ -16,6 +18,7 @@ from ..graph.validation import revise
 from ..runtime.buffers import HOST, Buffer, torch_tensor_class
 from ..runtime.device import Device
 from .binding import Change, Slot, bind, narrowed, realigned, restrided, slots_of, workspace_address
+from .building import building, tuning_for, without_tuning
 from .overlaps import Overlaps, copying
 from .size_classes import Ranks, SizeClasses
 
@@ -37,10 +40,12 @@ class Executable(Shared):
         self, graph: OpGraph, engine: Engine, knobs: Mapping[str, KnobValue], device: Device, plan: Plan
     ) -> None:
         self.engine, self.knobs, self.device = engine, knobs, device
+        self._check = LiveCheck.if_wanted(engine, knobs)
         self._start(lambda: graph, plan, slots_of(graph, plan.assumes_alignment))
 
     def _start(self, graph: Callable[[], OpGraph], plan: Plan, slots: Sequence[Slot]) -> None:
-        self._graph, self.plan, self._slots = graph, plan, slots
+        self._graph, self._slots = graph, slots
+        self.plan = plan if self._check is None else self._check.around(graph, plan)
         self._overlaps = Overlaps(slots, graph, plan)
         self._variants: OrderedDict[Hashable, Executable] = OrderedDict()
         self._classes: dict[tuple[Ranks, bool], SizeClasses] = {}
@@ -91,6 +96,8 @@ class Executable(Shared):
         """Only the plan that `with_shapes` gives for the uids from 0 and any workspace, without `run`'s checks."""
         ranks = tuple(zip(count(), map(len, shapes), map(len, strides)))
         sizes = tuple(chain.from_iterable(chain.from_iterable(zip(shapes, strides))))
+        if self._check is not None:
+            return self._resized(_Request(ranks, True, sizes)).plan
         return self._size_classes(ranks, any_workspace=True).bind(sizes)[0]
 
     def run(self, buffers: Mapping[int, Any], workspace: Any, device: Device, stream: int) -> None:
@@ -144,7 +151,8 @@ class Executable(Shared):
         classes = self._size_classes(ranks, any_workspace)
         plan, extents = classes.bind(sizes)
         resized = object.__new__(Executable)
-        resized.engine, resized.knobs, resized.device = self.engine, self.knobs, self.device
+        resized.engine, resized.knobs, resized.device = self.engine, self._chosen_knobs, self.device
+        resized._check = self._check
         slots = [slot.resized(extents[slot.uid]) for slot in self._slots]
         resized._start(_once(classes.revised, sizes), plan, slots)
         resized._origin = ref(self), request
@@ -153,7 +161,7 @@ class Executable(Shared):
     def _size_classes(self, ranks: Ranks, any_workspace: bool) -> SizeClasses:
         classes = self._classes.get((ranks, any_workspace))
         if classes is None:
-            knobs = self.knobs if any_workspace else self._knobs_within_workspace()
+            knobs = self._variant_knobs(any_workspace)
             classes = SizeClasses(self.graph, ranks, self.engine, self.device, knobs)
             self._classes[ranks, any_workspace] = classes
         return classes
@@ -170,11 +178,18 @@ class Executable(Shared):
             fields.setdefault(uid, {})[name] = value
         revised = revise(self.graph, fields)
         revised.override_shapes = False
-        plan = self.engine.build(revised, self.device, self._knobs_within_workspace())
-        return self._kept(changes, Executable(revised, self.engine, self.knobs, self.device, plan))
+        knobs = self._variant_knobs(any_workspace=False)
+        knobs |= tuning_for(revised, self.engine, self.device, knobs) or {}
+        with building(lambda: revised, self.engine, self.device, knobs):
+            plan = self.engine.build(revised, self.device, knobs)
+        return self._kept(changes, Executable(revised, self.engine, self._chosen_knobs, self.device, plan))
 
-    def _knobs_within_workspace(self) -> Mapping[str, KnobValue]:
-        return {**self.knobs, WORKSPACE_LIMIT: self.plan.workspace_size}
+    @cached_property
+    def _chosen_knobs(self) -> dict[str, KnobValue]:
+        return without_tuning(self._graph, self.engine, self.device, self.knobs)
+
+    def _variant_knobs(self, any_workspace: bool) -> dict[str, KnobValue]:
+        return self._chosen_knobs | ({} if any_workspace else {WORKSPACE_LIMIT: self.plan.workspace_size})
 
     def _kept(self, key: Hashable, variant: "Executable") -> "Executable":
         """Needs no lock: each step is atomic, and two threads that miss at once only do the work twice."""

@@ -10,8 +10,8 @@ from ..graph.errors import ErrorCode, GraphError, unsupported
 from ..graph.model import OpGraph
 from ..runtime.device import Device
 from ..runtime.forks import delaying_forks
-from ..runtime.logs import log
 from ..wire.graphs import API_VERSION, required_api_version
+from .building import building
 from .executable import Executable
 
 
@@ -52,9 +52,8 @@ class PlanEntry:
 
     def build(self, graph: OpGraph, device: Device) -> Executable:
         if self.built is None:
-            with blaming(self.engine):
+            with building(lambda: graph, self.engine, device, self.knobs, self.name), blaming(self.engine):
                 plan = self.engine.build(graph, device, self.knobs)
-            log.info("built the plan %s of the graph %r on %s", self.name, graph.name, device)
             self.built = Executable(graph, self.engine, self.knobs, device, plan)
         return self.built
 

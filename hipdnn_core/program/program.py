@@ -26,7 +26,8 @@ from ..wire.files import (
 from .executable import Executable
 from .handle import Handle
 from .plans import PlanEntry, PlanFilter, blaming, candidates_of, offered_plans
-from .storage import RISKY_NUMERICS, log_graph, restored, stored_form
+from .recording import record_graph
+from .storage import RISKY_NUMERICS, restored, stored_form
 
 
 class Program:
@@ -83,7 +84,7 @@ class Program:
         self._lowered = validate(self.model, self._first_uid, also), device or handle.device, handle.engines
         self.plans, self.active = [], None
         log.info("lowered the graph %r with %d node(s) for %s", self.graph.name, len(self.graph.nodes), self.device)
-        log_graph(self.graph)
+        record_graph(self.graph, {})
 
     def lower_again(self, handle: Handle, device: Device, also: Iterable[TensorAttributes] = ()) -> None:
         """`lower`, but the plans stay if the graph, the device and the engines are the same as before."""

@@ -12,9 +12,10 @@ from ..graph.model import OpGraph
 from ..graph.traced import Trace
 from ..graph.validation import revise
 from ..runtime.device import Device
-from ..runtime.forks import delaying_forks
 from ..runtime.logs import log
 from .binding import Extent, extents_of
+from .building import building, tuning_for
+from .recording import recording_folder
 
 Ranks = tuple[tuple[int, int, int], ...]
 """For each tensor that is resized: its uid, and how many dims and how many strides it gets."""
@@ -43,13 +44,16 @@ class SizeClasses:
                 sizing, extents = replayed
                 return plan.resized(sizing), extents
         self.builds += 1
-        if self._engine.binds_sizes_late:
-            try:
-                return self._traced(sizes)
-            except Exception as error:  # a fault of the sizes is raised again below, with plain numbers in it
-                log.debug("the graph %r was not traced: %r", self._graph.name, error)
-        graph = self.revised(sizes)
-        return self._built(graph), extents_of(graph)
+        graph, engine, device = self.revised(sizes), self._engine, self._device
+        tuned = tuning_for(graph, engine, device, self._knobs)
+        knobs = {**self._knobs, **(tuned or {})}
+        with building(lambda: graph, engine, device, knobs):
+            if engine.binds_sizes_late:
+                try:
+                    return self._traced(sizes, knobs, by_magnitude=tuned is not None or bool(recording_folder()))
+                except Exception as error:  # a fault of the sizes is raised again below, with plain numbers in it
+                    log.debug("the graph %r was not traced: %r", self._graph.name, error)
+            return engine.build(graph, device, knobs), extents_of(graph)
 
     def revised(self, sizes: Sequence[int]) -> OpGraph:
         rest = iter(sizes)
@@ -61,18 +65,20 @@ class SizeClasses:
         graph.override_shapes = False
         return graph
 
-    def _traced(self, sizes: Sequence[int]) -> tuple[Plan, Mapping[int, Extent]]:
+    def _traced(
+        self, sizes: Sequence[int], knobs: Mapping[str, KnobValue], by_magnitude: bool
+    ) -> tuple[Plan, Mapping[int, Extent]]:
+        """With `by_magnitude`, the class ends at each power of two, as those of tuning and recording do."""
         self._steady = [size if size == steady else None for size, steady in zip(sizes, self._steady)]
         trace = Trace(len(sizes))
         variables = [trace.variable(place, size) for place, size in enumerate(sizes)]
         graph = self.revised([each if steady is None else int(each) for each, steady in zip(variables, self._steady)])
-        plan = self._built(graph)
+        if by_magnitude:
+            for dim in (dim for uid, _, _ in self._ranks for dim in graph.tensors[uid].dims):
+                int((dim - 1).bit_length())  # which leaves a guard
+        plan = self._engine.build(graph, self._device, knobs)
         replay = trace.replayer((plan.sizing(), extents_of(graph)))
         sizing, extents = replay(*sizes)
         plan = plan.resized(sizing)  # which lets go of the trace
         self._classes.appendleft((replay, plan))
         return plan, extents
-
-    def _built(self, graph: OpGraph) -> Plan:
-        with delaying_forks():
-            return self._engine.build(graph, self._device, self._knobs)

@@ -1,16 +1,12 @@
 """Between a built plan and its stored form."""
 
-import os
-from pathlib import Path
-from uuid import uuid4
-
 from ..engines.interface import BehaviorNote, Candidate, Engine, NumericalNote
 from ..graph.errors import ErrorCode, GraphError
 from ..graph.model import OpGraph
 from ..runtime.device import Device
 from ..runtime.logs import log
 from ..wire.engine_config import EngineConfig
-from ..wire.files import StoredPlan, write_graph_json
+from ..wire.files import StoredPlan
 from .executable import Executable
 from .plans import PlanEntry, blaming
 
@@ -46,17 +42,6 @@ def restored(stored: StoredPlan, graph: OpGraph, device: Device, engines: tuple[
         return None
     knobs, notes = stored.config.knobs, frozenset(note for note in NumericalNote if note in stored.numerical_notes)
     return PlanEntry(engine, Candidate(stored.label, knobs, notes), Executable(graph, engine, knobs, device, plan))
-
-
-def log_graph(graph: OpGraph) -> None:
-    """Write the graph into HIPDNN_LOG_GRAPH_DIR, if that is set."""
-    if folder := os.path.expanduser(os.environ.get("HIPDNN_LOG_GRAPH_DIR", "")):
-        graph_id = uuid4()
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"graph_{graph_id}.json").write_text(write_graph_json(graph, graph_id), "utf-8")
-        except (OSError, GraphError) as error:
-            log.error("the graph cannot be written to HIPDNN_LOG_GRAPH_DIR: %s", error)
 
 
 def _device_name(device: Device) -> str:

@@ -53,6 +53,19 @@ def record_gpu_graph(device: Device, gpu_graph: int, queue: Callable[[int], None
         _destroy(old)
 
 
+def is_capturing(device: Device, stream: int) -> bool:
+    """Whether work that is queued on the stream now goes into a graph, so that nothing may wait for it."""
+    if device.ordinal < 0:
+        return False
+    status = c_int()
+    with driver.using(device.ordinal, "asking about a capture"):
+        try:
+            _call("StreamIsCapturing", c_void_p(stream), byref(status))
+        except RuntimeError:  # the default stream answers so while another one is being captured
+            return True
+    return status.value != 0
+
+
 def _add_copy(graph: c_void_p, captured: c_void_p) -> None:
     nodes = _nodes(captured)
     if not _are_our_hip_kernels(nodes):

@@ -1,8 +1,8 @@
 """Run a graph on guarded buffers and check the results. For plugin authors, `verify` and our own tests."""
 
+from ..checking.comparison import Mismatch, assert_close
 from ..runtime.driver import describe_driver
 from .bundle import GraphTensorBundle
-from .comparison import Mismatch, assert_close
 from .execution import build_for, build_reference, run_guarded, run_plan
 from .harness import CpuReferenceGraphExecutor, GraphVerificationHarness
 from .inputs import global_test_seed, seeded_inputs

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from ..checking.comparison import Mismatch
 from ..engines.knobs import KnobValue
 from ..engines.reference.engine import ReferenceEngine
 from ..graph.model import OpGraph
@@ -13,7 +14,6 @@ from ..program.executable import Executable
 from ..program.plans import offered_plans
 from ..program.program import Program
 from ..runtime.device import CPU, Device, DeviceKind
-from .comparison import Mismatch
 from .memory import POISON, Arena, TensorArena
 
 Launcher = Callable[[dict[int, int], int], None]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..checking.comparison import Mismatch
 from ..engines.knobs import KnobSetting
 from ..graph.tensor import TensorAttributes
 from ..native.graph import Graph
@@ -13,7 +14,6 @@ from ..program.handle import Handle
 from ..runtime.device import CPU
 from ..wire.files import read_graph
 from .bundle import GraphTensorBundle
-from .comparison import Mismatch
 from .execution import build_reference
 from .inputs import global_test_seed, seeded_inputs
 from .validators import AllCloseValidator, RmsValidator, Validator, sentinel

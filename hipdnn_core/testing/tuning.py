@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
+from ..checking.comparison import Mismatch
 from ..engines.gpu.backend.knobs import with_step_knob
 from ..engines.gpu.backend.tuning import keep_tuned_knobs, refinements
 from ..engines.gpu.engine import GpuEngine, plan_steps
@@ -13,7 +14,6 @@ from ..graph.model import OpGraph
 from ..program.executable import Executable
 from ..runtime import disk_cache, driver
 from ..runtime.device import Device, DeviceKind
-from .comparison import Mismatch
 from .execution import run_guarded
 from .inputs import global_test_seed, seeded_inputs
 from .verification import compare_outputs
@@ -40,13 +40,14 @@ def tune_graph(graph: OpGraph, device: Device, report: Callable[[Timing], object
     if device.kind is not DeviceKind.GPU or device.ordinal < 0 or device.target is None:
         raise invalid(f"tuning needs a GPU to time on, and the device is {device}")
     search = _Search(graph, device, report)
-    for index, planned in enumerate(plan_steps(graph, device, {}).steps):
+    planner = plan_steps(graph, device, {})
+    for index, planned in enumerate(planner.steps):
         options = {"kernel_cfg": range(1, len(planned.step.choices())), **refinements(planned.step, device.target)}
         for knob, values in options.items():
             before = search.best.knobs
             for value in values:
                 search.attempt(with_step_knob(before, index, knob, value))
-    if not keep_tuned_knobs(graph, device, search.best.knobs):
+    if not keep_tuned_knobs(planner, device, search.best.knobs):
         raise OSError(f"the result cannot be kept, since {disk_cache.folder()} cannot be written")
     return search.best
 

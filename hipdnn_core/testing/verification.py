@@ -2,14 +2,19 @@
 
 import numpy as np
 
+from ..checking.comparison import (
+    Mismatch,
+    assert_close,
+    assert_rms_close,
+    precisions_of,
+    recurrent_results,
+    sums_of_rounded_terms,
+)
 from ..engines.reference.engine import ReferenceEngine
 from ..graph.model import OpGraph
 from ..graph.tensor import TensorAttributes
-from ..graph.types import DataType
-from ..ops.linear_attention import LINEAR_ATTENTION_OPS
 from ..program.executable import Executable
 from ..runtime.device import Device
-from .comparison import TOLERANCES, Mismatch, assert_close, assert_rms_close, recurrent_results, sums_of_rounded_terms
 from .execution import build_for, build_reference, run_plan
 from .inputs import global_test_seed, seeded_inputs
 from .memory import POISON, TensorArena
@@ -38,7 +43,7 @@ def verify_plan(executable: Executable, seed: int | None = None, skew: int = 0) 
 
 
 def compare_outputs(graph: OpGraph, got: dict[int, np.ndarray], want: dict[int, np.ndarray]) -> None:
-    precisions, local, slacks = _precisions(graph), sums_of_rounded_terms(graph), recurrent_results(graph)
+    precisions, local, slacks = precisions_of(graph), sums_of_rounded_terms(graph), recurrent_results(graph)
     for tensor in graph.outputs:
         uid = tensor.get_uid()
         if tensor in slacks:
@@ -70,18 +75,3 @@ def _is_written_in_part(graph: OpGraph, tensor: TensorAttributes) -> bool:
     node = graph.producers[tensor]
     is_pool = "state_indices" in node and tensor is node.get("final_state")
     return tensor.ragged_offset is not None or is_pool or tensor is node.get("state_checkpoints")
-
-
-def _precisions(graph: OpGraph) -> dict[TensorAttributes, DataType]:
-    """For each result, the coarsest type to which it was rounded on its way."""
-    found: dict[TensorAttributes, DataType] = {}
-    for node in graph.nodes:
-        earlier = [found[tensor] for tensor in node.inputs.values() if tensor in found]
-        if node.op.name.startswith("sdpa"):  # the probabilities are rounded to it
-            earlier.append(node["q"].dtype)
-        if node.op in LINEAR_ATTENTION_OPS:  # and so is the state, for each GEMM
-            earlier.append(node["k"].dtype)
-        for tensor in node.outputs.values():
-            types = [tensor.dtype] if tensor.dtype.is_integer else [tensor.dtype, node.compute_type, *earlier]
-            found[tensor] = max(types, key=lambda dtype: TOLERANCES.get(dtype, 0))
-    return found

@@ -1,7 +1,8 @@
 """Time the plans of stored graphs on this GPU, and keep each winner in the cache.
 
-From then on, an equal graph on an equal card gets that plan first. A program writes its graphs into the folder that
-HIPDNN_LOG_GRAPH_DIR names. The exit status is 1 if a graph could not be tuned.
+From then on, the graph gets that plan first on an equal card, at all batches and lengths between the same powers of
+two. A program writes its graphs into the folder that HIPDNN_LOG_GRAPH_DIR names. The exit status is 1 if a graph could
+not be tuned.
 """
 
 import argparse
@@ -9,24 +10,25 @@ import os
 from pathlib import Path
 
 from hipdnn_core import GraphError, Handle, Program, find_device
+from hipdnn_core.internal import Family
 from hipdnn_core.testing import Mismatch, Timing, tune_graph
 
-from ..graph_files import load_graph
+from ..graph_files import graph_paths, load_graph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graphs", nargs="+", type=Path, metavar="GRAPH", help="graphs, binary or JSON")
+    parser.add_argument("graphs", nargs="+", type=Path, metavar="GRAPH", help="graphs, or folders of graphs")
     parser.add_argument("--device", help="gpu:N (default: the current GPU)")
 
 
 def run(args: argparse.Namespace) -> int:
     device = find_device(args.device or os.environ.get("HIPDNN_DEVICE", ""))
     status, done = 0, set()
-    for path in args.graphs:
+    for path in graph_paths(args.graphs):
         try:
             program = Program(load_graph(path))
             program.lower(Handle(device))
-            if (key := program.graph.key()) in done:  # a program logs a graph each time that it builds it
+            if (key := Family(program.graph).class_key()) in done:
                 continue
             done.add(key)
             print(f"{path}, on {device}", flush=True)

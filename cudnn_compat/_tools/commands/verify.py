@@ -1,7 +1,8 @@
 """Check results on this machine's GPU against the reference engine.
 
 With no GRAPH it runs the whole case table, and writes a report to attach to a bug. A GRAPH is a file, binary or JSON,
-and runs on seeded inputs. The exit status is 1 if any case is refused, wrong or fails.
+and runs on seeded inputs; or it is a call that HIPDNN_CHECK saved, and runs on its own. With no GPU, the results that
+were saved with the call are judged. The exit status is 1 if any case is refused, wrong or fails.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from hipdnn_core import ErrorCode, GraphError, find_device
 
 from .. import trials
 from ..environment import describe_machine
-from ..graph_files import FileTrial, attempt_file
+from ..graph_files import FileTrial, attempt_file, graph_paths
 
 _REPORT = "cudnn-compat-verify.json"
 
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             for task, outcome in trials.run_all(attempt, list(outcomes), args.jobs, args.timeout):
                 outcomes[task] = outcome
-                if not outcome.status.is_good:
+                if outcome.reason or not outcome.status.is_good:
                     print(f"{outcome.status.upper()} {task}: {outcome.brief_reason}", flush=True)
         finally:  # an interrupted run leaves a report too
             counts = Counter(outcome.status for outcome in outcomes.values())
@@ -62,4 +63,4 @@ def _work(args: argparse.Namespace, place: str) -> tuple[Callable[[Any], trials.
         ]
     if given := [name for name in ("only", "type", "layout", "quick", "sample") if getattr(args, name)]:
         raise GraphError(ErrorCode.INVALID_VALUE, f"--{given[0]} selects from the case table, and not among files")
-    return attempt_file, [FileTrial(path, place, args.all_plans, args.skew) for path in args.graphs]
+    return attempt_file, [FileTrial(path, place, args.all_plans, args.skew) for path in graph_paths(args.graphs)]

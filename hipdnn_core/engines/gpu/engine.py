@@ -13,7 +13,7 @@ from .backend.build import build_kernels
 from .backend.knobs import KNOBS
 from .backend.plan import GpuPlan
 from .backend.schedule import schedule_kernels
-from .backend.tuning import tuned_knobs
+from .backend.tuning import has_winners, tuned_knobs
 from .fusion.planner import LOWERINGS, Planner
 from .ops import import_lowerings
 
@@ -44,7 +44,7 @@ class GpuEngine(Engine):
         types = {dtype for step in steps for dtype in step.mma_types}
         notes = {NumericalNote.STRICT_NAN_PROP} | ({NumericalNote.TENSOR_CORE} if types else set())
         offers = [Candidate(f"cfg{n}", {"kernel_cfg": n} if n else {}, frozenset(notes)) for n in range(count)]
-        if tuned := tuned_knobs(graph, device):
+        if tuned := tuned_knobs(graph, device, lambda: planner):
             offers = [Candidate("tuned", tuned, frozenset(notes)), *(each for each in offers if each.knobs != tuned)]
         if DataType.FLOAT in types and planner.target.has_tf32:
             offers.append(Candidate("tf32", {"tf32": 1}, frozenset({*notes, NumericalNote.DOWN_CONVERT_INPUTS})))
@@ -65,6 +65,9 @@ class GpuEngine(Engine):
         if plan.workspace_size > limit and not knobs.get("splits"):
             return build_plan(planner, device, {**knobs, "splits": 1})
         return plan
+
+    def tuned_knobs(self, graph: OpGraph, device: Device) -> Mapping[str, KnobValue] | None:
+        return tuned_knobs(graph, device, lambda: plan_steps(graph, device, {})) if has_winners() else None
 
     def load(self, graph: OpGraph, device: Device, payload: bytes) -> Plan:
         return GpuPlan.from_payload(graph, device, payload)

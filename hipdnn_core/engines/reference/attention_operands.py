@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...graph.errors import bad_buffer
+from ...graph.layout import reach
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
@@ -60,6 +61,19 @@ class Operands:
         if f"page_table_{port}" in self.node:
             return self._read_pages(port, group).astype(self.dtype)
         return self._rows(self.node[port], group, length).astype(self.dtype)
+
+    def reach(self, port: str) -> int:
+        """One past the last element of a ragged tensor that is read or written."""
+        tensor, ends = self.node[port], [0]
+        is_table = port.startswith("page_table")
+        (_, heads, _, depth), strides = (x if is_table else self.size.bhsd(x) for x in (tensor.dims, tensor.strides))
+        for group in self.groups():
+            length = group.keys if is_table or port in _KEY_SIDE else group.queries
+            if is_table:
+                length = -(-length // max(self.node[port[-1]].dims[2], 1))
+            if length:
+                ends.append(self._start(tensor, group) + reach((heads, length, depth), strides[1:])[1])
+        return max(ends)
 
     def write(self, port: str, group: Group, rows: np.ndarray) -> None:
         """Give an output, if the node has it, the rows of one group."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checking.comparison import assert_close, assert_rms_close, recurrent_results, sums_of_rounded_terms
 from ...graph.layout import packed_strides
 from ...graph.types import DataType
 from ..builder import GraphBuilder, Nodes
-from ..comparison import assert_close, assert_rms_close, recurrent_results, sums_of_rounded_terms
 
 FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16)
 LAYOUTS = ("packed", "permuted", "padded")

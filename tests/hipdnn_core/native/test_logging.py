@@ -1,4 +1,4 @@
-import json
+import re
 
 import pytest
 
@@ -61,8 +61,8 @@ def test_bad_settings_are_named(logged, tmp_path):
         logged(HIPDNN_LOG_LEVEL="info", HIPDNN_LOG_FILE=tmp_path / "absent" / "log")
 
 
-def test_each_lowered_graph_is_written_under_its_id(logged, tmp_path):
+def test_each_lowered_graph_is_written_under_a_name_that_says_what_it_is(logged, tmp_path):
     logged(HIPDNN_LOG_GRAPH_DIR=tmp_path / "graphs")
     (file,) = (tmp_path / "graphs").iterdir()
-    assert file.name == f"graph_{json.loads(file.read_bytes())['id']}.json"
+    assert re.fullmatch(r"graph_relu_float_[0-9x]+_[0-9a-f]{12}\.json", file.name)
     assert dnn.read_graph(file.read_bytes()).name == 'a/"b"\n'

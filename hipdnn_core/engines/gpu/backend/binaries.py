@@ -10,9 +10,11 @@ from pathlib import Path
 
 from ....graph.errors import unsupported
 from ....runtime import disk_cache, driver, kernel_cache
+from ....runtime.compiling import report_miss
 from ....runtime.targets import Target
 from ....runtime.tensor_maps import MapFormat
 from ..codegen.entry import Source
+from .variables import code_variables
 
 _KEPT_IN_MEMORY = 1024
 _TRITON_SETTINGS = "TRITON_HIP_", "AMDGCN_", "TRITON_DEBUG", "TRITON_PTXAS_", "PTXAS_OPTIONS", "DISABLE_LLVM_OPT"
@@ -59,14 +61,20 @@ def interpretable(source: Source) -> Binary:
 
 @lru_cache(_KEPT_IN_MEMORY)
 def binary_of(source: Source, target: Target) -> Binary:
-    key = hashlib.sha256(repr((_toolchain(), source, target.arch)).encode()).hexdigest()
+    key = key_of(source, target)
     if stored := kernel_cache.find(key) or disk_cache.read("kernels", key):
         return Binary.from_bytes(stored, key)
+    variables = " ".join(f"{name}={value}" for name, value in code_variables(target).items())
+    report_miss(key, source.name, variables and f" (as compiled with {variables})")
     from .compiler import compile_kernel
 
     binary = Binary(source.name, *compile_kernel(source, target), key)
     disk_cache.write("kernels", key, binary.to_bytes())
     return binary
+
+
+def key_of(source: Source, target: Target) -> str:
+    return disk_cache.key_for(target.arch, (_toolchain(), code_variables(target), source))
 
 
 @cache

@@ -19,6 +19,7 @@ from ....runtime.targets import Target
 from ....runtime.tensor_maps import MapFormat
 from ..codegen.entry import Source
 from .ptxas import has_two_layouts_at_one_address, reassembled
+from .variables import code_variables
 
 _AMD_OPTIONS = {"llvm_fn_attrs": "amdgpu-no-hostcall-ptr"}
 """No kernel calls the host, but with Triton 3.8's asynchronous copies LLVM cannot tell, and asks for a hostcall buffer.
@@ -55,6 +56,8 @@ def compiled(source: Source, target: Target) -> Any:
     backend, arch = ("hip", target.arch) if target.is_amd else ("cuda", int(target.arch.removeprefix("sm_")))
     with defined(source) as function, triton.knobs.compilation.scope():
         triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
+        if code_variables(target):  # the key of Triton's own cache leaves some of them out
+            triton.knobs.compilation.always_compile = True
         signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
         options = {"enable_fp_fusion": True, **(_AMD_OPTIONS if target.is_amd else {}), **dict(source.options)}
         request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options

@@ -1,25 +1,34 @@
-"""The knobs that `cudnn-compat tune` found fastest for a graph on a card, kept in the disk cache."""
+"""The knobs that `cudnn-compat tune` found fastest for a class of sizes on a card, kept in the disk cache."""
 
-import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ....graph.model import OpGraph
+from ....ops.sizes import Family
 from ....runtime import disk_cache
 from ....runtime.device import Device
 from ....runtime.targets import Target
 from ...knobs import KnobValue
+from ..fusion.planner import Planner
 from ..fusion.steps import Step
 
 
-def tuned_knobs(graph: OpGraph, device: Device) -> dict[str, KnobValue]:
-    """Empty if the graph was not tuned, or if the default plan won."""
-    return dict(json.loads(disk_cache.read("tuned", _key(graph, device)) or "{}"))
+def has_winners() -> bool:
+    return disk_cache.holds("tuned")
 
 
-def keep_tuned_knobs(graph: OpGraph, device: Device, knobs: Mapping[str, KnobValue]) -> bool:
+def tuned_knobs(graph: OpGraph, device: Device, planned: Callable[[], Planner]) -> dict[str, KnobValue]:
+    """Empty if the graph's class was not tuned, or if the default plan won."""
+    if not (has_winners() and (stored := disk_cache.read("tuned", _key(graph, device)))):
+        return {}
+    steps, knobs = json.loads(stored)
+    return dict(knobs) if knobs and steps == _kinds_of_steps(planned()) else {}
+
+
+def keep_tuned_knobs(planner: Planner, device: Device, knobs: Mapping[str, KnobValue]) -> bool:
     """Whether they were stored."""
-    return disk_cache.write("tuned", _key(graph, device), json.dumps(knobs).encode())
+    data = json.dumps([_kinds_of_steps(planner), knobs]).encode()
+    return disk_cache.write("tuned", _key(planner.graph, device), data)
 
 
 def refinements(step: Step, target: Target) -> dict[str, tuple[int, ...]]:
@@ -32,5 +41,12 @@ def refinements(step: Step, target: Target) -> dict[str, tuple[int, ...]]:
     return options
 
 
+def _kinds_of_steps(planner: Planner) -> list[str]:
+    """Knobs name steps by their places, and another size of the class may be planned as other steps."""
+    return [type(planned.step).__name__ for planned in planner.steps]
+
+
 def _key(graph: OpGraph, device: Device) -> str:
-    return hashlib.sha256(repr((graph.key(), device.kind.value, device.target)).encode()).hexdigest()
+    """It has only what `compile` can know of a card that is not there."""
+    assert device.target is not None
+    return disk_cache.key_for(device.target.arch, (Family(graph).class_key(), device.target.compute_units))

@@ -1,6 +1,7 @@
 """The kernel caches, with real compiles for gfx942."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,12 @@ import pytest
 
 from hipdnn_core import Device, DeviceKind, find_target
 from hipdnn_core.engines.gpu.backend import binaries
+from hipdnn_core.engines.gpu.backend.variables import code_variables
 from hipdnn_core.testing import build_for
 from tests.gpu_graphs import new_case
 
 MI300X = Device(DeviceKind.GPU, find_target("gfx942"))
+BUFFER_OPS = "AMDGCN_USE_BUFFER_OPS"
 BUILD = f"import sys, hashlib, {__name__.rpartition('.')[0]}.test_binaries as t"
 BUILD += "; print(hashlib.sha256(t.code()).hexdigest(), 'triton' in sys.modules)"
 
@@ -126,3 +129,23 @@ def test_an_edit_to_any_kernel_or_helper_changes_the_key(monkeypatch):
     monkeypatch.undo()
     binaries.engine_digest.cache_clear()
     assert len(digests) == len(files) + 1 > 20
+
+
+def test_a_variable_of_tritons_that_changes_code_changes_the_key(folder, monkeypatch):
+    usual = code()
+    for name, value, entries in (("TRITON_SERVER_VERSION", "2", 1), ("PTXAS_OPTIONS", "-O0", 1), (BUFFER_OPS, "0", 2)):
+        monkeypatch.setenv(name, value)
+        binaries.binary_of.cache_clear()
+        assert (code() == usual, len(list(folder.glob("kernels/*")))) == (entries == 1, entries)
+
+
+def test_each_variable_of_tritons_compiler_is_in_the_key_or_known_to_be_harmless(monkeypatch):
+    from triton import knobs
+
+    harmless = r".*DUMP.*|TRITON_(ALWAYS_COMPILE|STORE_BINARY_ONLY|FRONT_END_DEBUGGING|ALLOW_NON_CONSTEXPR_GLOBALS)"
+    harmless += "|TRITON_(LIBCUDA|LIBHIP|NVDISASM)_PATH|TRITON_DISABLE_LINE_INFO|TRITON_DEFAULT_FP_FUSION"  # we set two
+    groups = knobs.compilation, knobs.language, knobs.amd, knobs.nvidia
+    names = {knob.key for group in groups for knob in group.knob_descriptors.values()}
+    monkeypatch.setattr(os, "environ", dict.fromkeys(names, "1"))
+    keyed = {name for arch in ("gfx942", "sm_90") for name in code_variables(find_target(arch))}
+    assert {name for name in names - keyed if not re.fullmatch(harmless, name)} == set()

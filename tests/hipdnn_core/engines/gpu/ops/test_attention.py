@@ -8,13 +8,13 @@ import pytest
 import triton
 
 from hipdnn_core import DataType, Device, DeviceKind, GraphError, find_target
+from hipdnn_core.checking.comparison import TOLERANCES
 from hipdnn_core.engines.gpu import engine
 from hipdnn_core.engines.gpu.backend import build as building
 from hipdnn_core.engines.gpu.backend import compiler
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import LAYOUTS, Builder
 from hipdnn_core.testing.cases.attention_recipe import Recipe
-from hipdnn_core.testing.comparison import TOLERANCES
 from tests.attention_oracle import assert_near, random_recipe
 
 HOPPER = Device(DeviceKind.INTERPRETER, find_target("sm_90"))

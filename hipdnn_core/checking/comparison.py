@@ -1,8 +1,9 @@
 """How close a result must be to the reference's."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..graph.model import GraphModel
+from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
 from ..graph.types import DataType
 from ..ops.linear_attention import LINEAR_ATTENTION_OPS
@@ -26,30 +27,42 @@ class Mismatch(AssertionError):
 
 
 def assert_close(
-    got: np.ndarray, want: np.ndarray, precision: DataType, what: object = "the result", *, is_local: bool = False
+    got: np.ndarray,
+    want: np.ndarray,
+    precision: DataType,
+    what: object = "the result",
+    *,
+    is_local: bool = False,
+    slack: ArrayLike = 0,
 ) -> None:
-    """Each element must be within the tolerance of `precision`, relative to itself plus the tensor's typical size.
-
-    With `is_local`, the size of its neighbours counts where that is larger. An infinity or NaN passes only where the
-    same is wanted. The error names the worst element.
-    """
+    """Raise Mismatch, which names the worst element, if there are `wrong_elements`."""
     if got.shape != want.shape:
         raise Mismatch(f"{what} has dims {got.shape}, but should have {want.shape}")
-    with np.errstate(invalid="ignore"):  # poison can be a signalling NaN
+    with np.errstate(invalid="ignore", over="ignore"):  # poison can be a signalling NaN
         got, want = got.astype(np.float64), want.astype(np.float64)
-    finite = np.isfinite(want)
-    sizes = np.abs(np.where(finite, want, 0))
-    scale = sizes + (local_size(sizes) if is_local else typical_size(sizes))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        error = np.abs(got - want)
-        same = (got == want) | (np.isnan(got) & np.isnan(want))
-        wrong = ~np.where(finite, error <= TOLERANCES.get(precision, 0) * scale, same)
+        wrong = wrong_elements(got, want, precision, is_local=is_local, slack=slack)
         if wrong.any():
-            worst = tuple(map(int, np.unravel_index(np.where(wrong, error / scale, -1).argmax(), wrong.shape)))
+            worst = tuple(map(int, np.unravel_index(np.where(wrong, np.abs(got - want), -1).argmax(), wrong.shape)))
             raise Mismatch(
                 f"{what} is wrong in {wrong.sum()} of {wrong.size} elements; "
                 f"at {worst} it is {got[worst]}, not {want[worst]}"
             )
+
+
+def wrong_elements(
+    got: np.ndarray, want: np.ndarray, precision: DataType, *, is_local: bool = False, slack: ArrayLike = 0
+) -> np.ndarray:
+    """Each element must be within the tolerance of `precision`, relative to itself plus the tensor's typical size.
+
+    With `is_local`, the size of its neighbours counts where that is larger. An infinity or NaN passes only where the
+    same is wanted. Both arrays are float64.
+    """
+    finite = np.isfinite(want)
+    sizes = np.abs(np.where(finite, want, 0))
+    scale = sizes + (local_size(sizes) if is_local else typical_size(sizes))
+    with np.errstate(invalid="ignore", over="ignore"):
+        close = np.abs(got - want) <= TOLERANCES.get(precision, 0) * scale + slack
+    return ~np.where(finite, close, (got == want) | (np.isnan(got) & np.isnan(want)))
 
 
 def typical_size(sizes: np.ndarray) -> float:
@@ -103,3 +116,20 @@ def assert_rms_close(got: np.ndarray, want: np.ndarray, precision: DataType, sla
     error, size = np.linalg.norm(got[finite] - want[finite]), np.linalg.norm(want[finite])
     if not error <= (limit := slack * TOLERANCES.get(precision, 0)) * size:
         raise Mismatch(f"{what} is off by {error:.3g} in norm, which is over {limit:.3g} of its norm of {size:.3g}")
+
+
+def precisions_of(graph: OpGraph, uses_tf32: bool = False) -> dict[TensorAttributes, DataType]:
+    """For each result, the coarsest type to which it was rounded on its way."""
+    found: dict[TensorAttributes, DataType] = {}
+    for node in graph.nodes:
+        earlier = [found[tensor] for tensor in node.inputs.values() if tensor in found]
+        if node.op.name.startswith("sdpa"):  # the probabilities are rounded to it
+            earlier.append(node["q"].dtype)
+        if node.op in LINEAR_ATTENTION_OPS:  # and so is the state, for each GEMM
+            earlier.append(node["k"].dtype)
+        if uses_tf32 and node.op.name.startswith(("matmul", "conv_", "sdpa", "moe_")):
+            earlier.append(DataType.HALF)  # which has as many bits of mantissa
+        for tensor in node.outputs.values():
+            types = [tensor.dtype] if tensor.dtype.is_integer else [tensor.dtype, node.compute_type, *earlier]
+            found[tensor] = max(types, key=lambda dtype: TOLERANCES.get(dtype, 0))
+    return found

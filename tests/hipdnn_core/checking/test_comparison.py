@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hipdnn_core import DataType
+from hipdnn_core.checking.comparison import TOLERANCES
 from hipdnn_core.testing import Mismatch, assert_close, build_reference, run_plan
 from hipdnn_core.testing.cases import Builder
 from hipdnn_core.testing.cases.attention_recipe import Recipe
-from hipdnn_core.testing.comparison import TOLERANCES
 from tests.attention_oracle import assert_near
 
 
