@@ -208,8 +208,16 @@ DIVERGENCES = (
     Divergence(
         "cuDNN",
         "Buffers",
-        "An array that is too small, read-only as an output, or on the wrong device is refused; cuDNN does not look.",
-        "Fix the buffer. A raw address is not checked.",
+        "An array that is too small, read-only as an output, or on the wrong device is refused, and one of another "
+        "type gets a warning; cuDNN does not look.",
+        "Fix the buffer. Of a raw address, only its side is checked: the host or a GPU.",
+    ),
+    Divergence(
+        "cuDNN",
+        "Buffers that overlap",
+        "Two outputs in the same memory are refused. An input is copied first if its kernels cannot work in place, "
+        "which is refused during a capture.",
+        "Give each output its own memory, or keep to the in-place uses that docs/api.md lists.",
     ),
     Divergence(
         "cuDNN",
@@ -369,6 +377,12 @@ DIVERGENCES = (
         "Graphs and calls that hipDNN refuses",
         "Disconnected graphs, dims of 0 and a second `build_plans` work, and a barred plan gives way to the next.",
         "Nothing.",
+    ),
+    Divergence(
+        "hipDNN",
+        "Attention's `left_bound`",
+        "As in cuDNN, it counts the diagonal. hipDNN's CPU reference, at 39f00801, sees one key more.",
+        "To match that reference, add 1 to a left bound other than -1.",
     ),
     Divergence(
         "hipDNN",

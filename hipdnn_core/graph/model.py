@@ -28,6 +28,8 @@ class GraphModel:
     nodes: list[Node] = field(default_factory=list)
     infers_types: bool = False
     """Whether a compute type or an output's type that has no default follows from the tensors, or is an error."""
+    default_options: dict[str, Any] = field(default_factory=dict)
+    """Where hipDNN and cuDNN read a node differently: validation gives these to each node whose op has them."""
 
     def add(
         self,

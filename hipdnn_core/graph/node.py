@@ -108,6 +108,8 @@ class Node:
     outputs: dict[str, TensorAttributes]
     options: dict[str, Any] = field(default_factory=dict)
     """The attributes that were given; `attr` adds the defaults."""
+    lenient_ports: frozenset[str] = frozenset()
+    """Those that `restore_ones` was called on."""
 
     def __str__(self) -> str:
         return f"{self.op.name} node {self.name!r}"
@@ -138,6 +140,23 @@ class Node:
 
     def unsupported(self, reason: str) -> GraphError:
         return unsupported(f"{self}: {reason}")
+
+    def restore_ones(self, port: str, dims: Sequence[int]) -> None:
+        """hipDNN's files leave out dims of 1. If that is all that the port's tensor lacks of these dims, add them."""
+        self.lenient_ports |= {port}
+        tensor = self.get(port)
+        if tensor is None or not 0 < len(tensor.dims) < len(dims) or len(tensor.strides) not in (0, len(tensor.dims)):
+            return
+        given, strides = list(zip(tensor.dims, tensor.strides or packed_strides(tensor.dims))), []
+        for size in dims:
+            if given and given[0][0] == size:
+                strides.append(given.pop(0)[1])
+            elif size == 1:
+                strides.append(1)
+            else:
+                return
+        if not given:
+            tensor.dims, tensor.strides = tuple(dims), tuple(strides)
 
     def produce(self, port: str, dims: Sequence[int], strides: Sequence[int] | None = None) -> None:
         """Give an output, if the node has it, its dims and default strides (row-major); check declared dims."""

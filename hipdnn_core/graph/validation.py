@@ -26,6 +26,10 @@ def validate(model: GraphModel, first_uid: int | None = None, also: Iterable[Ten
     which no node need use, count as taken.
     """
     graph, twins = model.copy()
+    for key, value in model.default_options.items():
+        for node in graph.nodes:
+            if key in node.op.attrs:
+                node.options.setdefault(key, value)
     taken = check_uids({**twins, **dict.fromkeys(also)})
     _complete(graph)
     if first_uid is not None:
@@ -125,9 +129,20 @@ def _complete(graph: OpGraph) -> None:
             check_tensor(tensor)
             if tensor.is_virtual:
                 raise invalid(f"{tensor} is virtual, but no node produces it")
+    ranks = {tensor: len(tensor.dims) for tensor in graph.find_tensors() if tensor.dims}
     for node in graph.nodes:
         _complete_node(graph, node)
+    if grown := {tensor for tensor, rank in ranks.items() if len(tensor.dims) > rank}:
+        _check_restored(graph, grown)
     mark_packed_masks(graph.nodes)
+
+
+def _check_restored(graph: OpGraph, grown: set[TensorAttributes]) -> None:
+    """Other nodes would broadcast a tensor in another way, once it has been given the dims of 1 that it left out."""
+    for node in graph.nodes:
+        for port, tensor in node.inputs.items():
+            if tensor in grown and port not in node.lenient_ports:
+                raise node.invalid(f"it shares {tensor} with a node that needs all of those dims: declare them")
 
 
 def _complete_node(graph: OpGraph, node: Node) -> None:

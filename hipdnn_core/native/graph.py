@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from operator import index as as_int
+from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 from ..engines.interface import BehaviorNote, parse_engine_id
@@ -44,9 +45,11 @@ class Graph(Operations):
     """Declare it, build it once, execute it many times. A call that fails returns a bad `Error` and raises nothing."""
 
     _barred_code = ErrorCode.INVALID_VALUE
+    _default_options: Mapping[str, Any] = MappingProxyType({"sequence_by_strides": True})
 
     def __init__(self) -> None:
         self._state = Program()
+        self._state.model.default_options = dict(self._default_options)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("a Graph cannot be copied or pickled; serialize it instead")

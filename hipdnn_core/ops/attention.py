@@ -16,6 +16,8 @@ MASK_TILE = 128
 """One bit of a block mask switches a square of this side."""
 _ALONG_DEPTH, _ALONG_SEQUENCE = (1, 1, 1, 32), (1, 1, 32, 1)
 _LONGEST = 2**30
+_NO_BOUND = -1
+_DESCALES_BY_HEAD = ("descale_q", "descale_k", "descale_v")
 
 
 class DiagonalAlignment(IntEnum):
@@ -50,7 +52,7 @@ class Attention:
     right: int | None
     bottom_right: bool
     tokens_first: bool
-    """The dims of Q, K, V and the results read (B, S, H, D), as in hipDNN's ragged graphs without lengths."""
+    """The dims of Q, K, V and the results read (B, S, H, D), as in hipDNN's ragged graphs."""
 
     @property
     def scores(self) -> Shape:
@@ -71,10 +73,10 @@ def describe(node: Node) -> Attention:
     for tensor in (q, k, v):
         if len(tensor.dims) != 4:
             raise node.invalid(f"{tensor} must have the 4 dims (batch, heads, sequence, head size)")
-    tokens_first = length_port(node, "q") == "q" and (q.strides[1], q.dims[1]) > (q.strides[2], q.dims[2])
+    tokens_first = _is_tokens_first(node)
     q_dims, k_dims, v_dims = (_swapped(t.dims) if tokens_first else t.dims for t in (q, k, v))
     keys, options = _count_keys(node, k_dims[2], v_dims[2]), node.options
-    left, right = options.get("left_bound"), options.get("right_bound")
+    left, right = (None if options.get(key) == _NO_BOUND else options.get(key) for key in ("left_bound", "right_bound"))
     bottom_right = options.get("diagonal_alignment") == DiagonalAlignment.BOTTOM_RIGHT
     if options.get("causal_mask") or options.get("causal_mask_bottom_right"):
         right, bottom_right = 0, options.get("causal_mask_bottom_right", False)
@@ -82,6 +84,18 @@ def describe(node: Node) -> Attention:
     batch, heads, queries, depth = q_dims
     sizes = batch, heads, k_dims[1], v_dims[1], queries, keys, depth, v_dims[3]
     return Attention(*sizes, left, right, bottom_right, tokens_first)
+
+
+def _is_tokens_first(node: Node) -> bool:
+    """Ragged tokens lie one after the other, so the strides tell. But given lengths, cuDNN allows whole heads too."""
+    q, k = node["q"], node["k"]
+    if not q.ragged_offset:
+        return False
+    if length_port(node, "q") != "q":
+        may_be = node.options.get("sequence_by_strides") and "seq_len_q" in node and "page_table_k" not in node
+        if not may_be or max(q.dims[1], k.dims[1]) == 1 or q.dims[2] % max(k.dims[2], 1):
+            return False
+    return (q.strides[1], q.dims[1]) > (q.strides[2], q.dims[2])
 
 
 def length_port(node: Node, side: str) -> str | None:
@@ -128,6 +142,7 @@ _SHARED_ATTRS: dict[str, Any] = {
     "diagonal_alignment": Attr(DiagonalAlignment, DiagonalAlignment.TOP_LEFT),
     "max_total_seq_len_q": Attr(int),
     "max_total_seq_len_kv": Attr(int),
+    "sequence_by_strides": Attr(bool, False),
 }
 _SHARED_INPUTS = """attn_mask? scale? seq_len_q? seq_len_kv? seed? offset? dropout_mask? dropout_scale? sink_token?
     descale_q? descale_k? descale_v? descale_s? scale_s? score? modified_score?"""
@@ -270,10 +285,17 @@ def _count_keys(node: Node, k_length: int, v_length: int) -> int:
 
 def _check(node: Node) -> Attention:
     size = describe(node)
+    if not size.tokens_first or length_port(node, "q") == "q":
+        node.options.pop("sequence_by_strides", None)  # it changes nothing, so it stays out of keys and files
+    for port in ("stats", "max", "sum_exp"):
+        node.restore_ones(port, size.bhsd((*size.scores[:3], 1)))
+    for port in ("sink_token", "dsink_token"):
+        if port in node and node[port].volume > 1 and not broadcasts_to(node[port].dims, (*size.scores[:2], 1, 1)):
+            node.restore_ones(port, (1, size.heads, 1, 1))
     _check_operands(node, size)
     _check_masks(node, size)
     _check_dropout(node)
-    _check_scales(node)
+    _check_scales(node, size)
     node.produce("rng_dump", size.scores)
     for port, tensor in node.outputs.items():
         if port.startswith("amax_"):
@@ -312,7 +334,7 @@ def _check_masks(node: Node, size: Attention) -> None:
             raise not_set(f"{node}: {port} and modified_{port} go together")
     if node.attr("causal_mask") and node.attr("causal_mask_bottom_right"):
         raise node.invalid("causal_mask and causal_mask_bottom_right cannot both be set")
-    if node.attr("right_bound") not in (None, size.right) and size.right == 0:
+    if node.attr("right_bound") not in (None, _NO_BOUND, size.right) and size.right == 0:
         raise node.invalid(f"a causal mask has the right bound 0, not {node.attr('right_bound')}")
     if (size.left is not None and size.left < 1) or (size.right is not None and size.right < 0):
         raise node.invalid(f"the left bound must be at least 1 and the right at least 0: {size.left}, {size.right}")
@@ -350,13 +372,26 @@ def _check_dropout(node: Node) -> None:
                 raise not_set(f"{node}: dropout needs a {port} that is one integer")
 
 
-def _check_scales(node: Node) -> None:
+def _check_descale_by_head(node: Node, port: str, size: Attention) -> None:
+    tensor = node[port]
+    if len(tensor.dims) > 1:
+        node.restore_ones(port, (*tensor.dims[:2], 1, 1))
+    if tensor.dims[2:] != (1, 1) or tensor.dims[0] not in (1, size.batch) or size.heads % max(tensor.dims[1], 1):
+        raise node.invalid(
+            f"{port} is {tensor}; it must have one element, or the dims ({size.batch} or 1, "
+            f"a divisor of the {size.heads} heads, 1, 1)"
+        )
+
+
+def _check_scales(node: Node, size: Attention) -> None:
     if "scale" in node and node.attr("attn_scale_value") is not None:
         raise node.invalid("the scale is given twice, as a tensor and as a value")
     blocked = scale_blocks(node)
     for port, tensor in node.inputs.items():
         if "scale" in port and tensor.volume != 1 and port.removeprefix("descale_") not in blocked:
-            raise node.invalid(f"{port} is {tensor}; it must have one element")
+            if node.op is not sdpa or port not in _DESCALES_BY_HEAD or not tensor.volume:
+                raise node.invalid(f"{port} is {tensor}; it must have one element")
+            _check_descale_by_head(node, port, size)
     if strays := [port for port in ("q_t", "k_t", "do_t") if port in node and not blocked]:
         raise node.invalid(f"{strays[0]} is an operand of MXFP8 attention, whose descale_q is FP8_E8M0")
     for port, blocks in blocked.items():

@@ -67,8 +67,15 @@ def _instance_affine_dims(node: Node) -> Shape:
     return (node["x"].dims[0], *channels[1:]) if node.attr("adaptive") else channels
 
 
+def _restore_ones(node: Node, port: str, dims: Shape) -> None:
+    """Leading ones need no restoring, since broadcasting supplies them."""
+    if port in node:
+        node.restore_ones(port, node[port].dims if aligned(node[port].dims, len(dims)) == dims else dims)
+
+
 def _check_dims(node: Node, ports: str, dims: Shape) -> None:
     for port in ports.split():
+        _restore_ones(node, port, dims)
         if port in node.inputs and aligned(node[port].dims, len(dims)) != dims:
             raise node.invalid(f"{port} is {node[port]}, but must have dims {list(dims)}")
 
@@ -119,6 +126,7 @@ def _check_affine(node: Node) -> None:
 def _produce(node: Node, ports: str, dims: Shape, order: Shape | None = None) -> None:
     """Outputs that are channels-last unless an order is given. The caller may leave out their leading dims of 1."""
     for port in ports.split():
+        _restore_ones(node, port, dims)
         if port in node.outputs and node[port].dims and aligned(node[port].dims, len(dims)) == dims:
             node.produce(port, node[port].dims, None if node[port].dims != dims else _strides(dims, order))
         else:

@@ -1,5 +1,6 @@
 """Element-by-element ops, with NumPy's broadcasting."""
 
+import math
 from enum import IntEnum
 
 from ..graph.errors import not_set
@@ -109,6 +110,7 @@ def working_type(node: Node) -> DataType:
     relu_lower_clip=Attr(float),
     relu_upper_clip=Attr(float),
     relu_lower_clip_slope=Attr(float),
+    relu_excludes_upper_clip=Attr(bool, False),
     axis=Attr(int),
     swish_beta=Attr(float, 1.0),
     elu_alpha=Attr(float, 1.0),
@@ -118,6 +120,8 @@ def pointwise(node: Node) -> None:
     mode, out = node.attr("operation"), node["out_0"]
     if mode == PointwiseMode.NOT_SET:
         raise not_set(f"{node}: the mode is not set")
+    if mode != PointwiseMode.RELU_BWD or node.attr("relu_upper_clip") in (None, math.inf):
+        node.options.pop("relu_excludes_upper_clip", None)  # it changes nothing, so it stays out of keys and files
     ports = operand_ports(mode)
     if missing := [port for port in ports if port not in node]:
         raise not_set(f"{node}: {mode.name} needs input {missing[0]}")

@@ -109,4 +109,5 @@ def softmax(node: Node) -> None:
         raise node.invalid(f"sink is {node['sink']}; it must broadcast to dims {list(rows)}")
     produce_like(node, "s", node["p"])
     for port in ("stats", "max", "sum_exp"):
+        node.restore_ones(port, rows)
         node.produce(port, rows)

@@ -12,13 +12,13 @@ from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import TYPES_BY_NUMPY_NAME, DataType, TensorReordering
 from ..graph.validation import MAX_NODES, check_uids, validate
 from . import custom
-from .nodes import add_node, node_record, our_type, wire_member
+from .nodes import BY_STRIDES, add_node, node_record, our_type, wire_member
 from .schema import Record
 
 API_VERSION = (1, 4, 0)
+"""The newest version of hipDNN's engine API whose graphs we understand."""
 _CU_SEQ_LEN_VERSION = (1, 6, 0)
 """A branch of hipDNN stamps this on attention with cumulative lengths, which we read."""
-"""The newest version of hipDNN's engine API whose graphs we understand."""
 
 _ANNEX = "annex"
 """The custom op that computes nothing: it holds what the graph's and the tensors' tables have no field for."""
@@ -54,10 +54,11 @@ def graph_record(graph: OpGraph, graph_id: uuid.UUID | None = None) -> Record:
     on_ports = {tensor for node in graph.nodes for ports in (node.inputs, node.outputs) for tensor in ports.values()}
     settings = {key: getattr(graph, name) for key, name in _GRAPH_TYPES.items()}
     annex: dict[str, Any] = {key: dtype.name for key, dtype in settings.items() if not wire_member("DataType", dtype)}
+    listed = on_ports | {node["q"].ragged_offset for node in graph.nodes if node.options.get(BY_STRIDES)}
     tensors = []
     for tensor in graph.tensors.values():
         record, extras = _tensor_record(tensor)
-        if tensor in on_ports:
+        if tensor in listed:
             tensors.append(record)
         else:  # a ragged offset, which hipDNN does not list
             annex.setdefault("unlisted_tensors", []).append(record)
@@ -102,8 +103,13 @@ def graph_from(record: Record) -> OpGraph:
             raise invalid(f"a node uses uid {uid}, which is not among the graph's tensors")
         return tensors[uid]
 
+    listed = {tensor["uid"] for tensor in record["tensors"]}
     for node in nodes:
         add_node(model, node, find)
+        added = model.nodes[-1]
+        offset = added.inputs.get("q") and added["q"].ragged_offset
+        if BY_STRIDES in added.op.attrs and offset and offset.uid in listed:
+            added.options[BY_STRIDES] = True
     return validate(model, first_uid=0)
 
 

@@ -16,6 +16,8 @@ from . import custom
 from .schema import Field, Record, Type, types
 
 UID_SUFFIX = "_tensor_uid"
+BY_STRIDES = "sequence_by_strides"
+"""Attention's option that a file implies by listing Q's ragged offset among its tensors, as hipDNN's files do."""
 _OUR_MEMBERS = {"UNSET": "NOT_SET", "PADDING_NOT_SET": "NOT_SET", "MAX_OP": "MAX", "MIN_OP": "MIN"}
 
 Finder = Callable[[int], TensorAttributes]
@@ -74,6 +76,8 @@ def _table_record(node: Node, table: Type) -> Record | None:
     record: Record = {}
     ports = {port.partition(".")[0] for port in (*node.inputs, *node.outputs)}
     options = {key for key, value in node.options.items() if value != node.op.attrs[key].default}
+    if BY_STRIDES in options and node["q"].ragged_offset:
+        options.remove(BY_STRIDES)
     for field in table.fields:
         key = field.name.removesuffix(UID_SUFFIX)
         if "provisional" in field.attributes:

@@ -8,6 +8,7 @@ from hipdnn_core import OPS, DataType, TensorAttributes, packed_strides
 from hipdnn_core.internal import traced_score_mods
 
 from .. import enums
+from ..errors import InvalidValueError
 from ..tensors import TypeLike, core_type, tensor
 from .base import OpFamily, OutDims
 
@@ -55,7 +56,10 @@ def band(
         if right:
             raise RuntimeError(f"a causal mask has the right bound 0, not {right}")
         right, alignment = 0, enums.diagonal_alignment.TOP_LEFT if causal else enums.diagonal_alignment.BOTTOM_RIGHT
-    return {"left_bound": window if left is None else left, "right_bound": right, "diagonal_alignment": alignment}
+    left = window if left is None else left
+    if -1 in (left, right):  # which is hipDNN's way to say None
+        raise InvalidValueError(f"the left bound must be at least 1 and the right at least 0: {left}, {right}")
+    return {"left_bound": left, "right_bound": right, "diagonal_alignment": alignment}
 
 
 def dropping(dropout: Dropout, backward: bool = False) -> Arguments:

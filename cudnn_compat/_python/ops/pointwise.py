@@ -126,6 +126,7 @@ class PointwiseOps(OpFamily):
             relu_lower_clip_slope=negative_slope,
             relu_lower_clip=lower_clip,
             relu_upper_clip=upper_clip,
+            relu_excludes_upper_clip=None if upper_clip is None else True,
         )
 
     @also_in_order("loss input negative_slope name compute_data_type", when=at(3, str))

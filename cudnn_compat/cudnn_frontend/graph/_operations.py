@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ _MXFP8_ARGUMENTS, _MXFP8_BACKWARD_ARGUMENTS = 7, 18
 
 
 class Operations(hipdnn_core.Graph):
+    _default_options = MappingProxyType({"relu_excludes_upper_clip": True})
+
     def sdpa(self, q: Operand, k: Operand, v: Operand, attributes: SdpaAttributes, /) -> tuple[Tensor, Tensor | Any]:
         """Returns (O, stats)."""
         return self._attention(hipdnn_core.Graph.sdpa, DataType.HALF, (q, k, v, attributes))

@@ -27,6 +27,7 @@ class Block:
         self.rows, self.columns = rows, slice(first, max(first, end))
         self._spans = group.batch, slice(0, self.size.heads), rows, self.columns
         self.indices = np.ix_(*(np.arange(span.start, span.stop) for span in self._spans))
+        self._descale = operands.by_head("descale_q", group) * operands.by_head("descale_k", group)
         self._known: dict[TensorAttributes, np.ndarray] = {}
 
     def part(self, whole: np.ndarray) -> np.ndarray:
@@ -41,9 +42,7 @@ class Block:
         """What the softmax is taken of; hidden keys have -inf."""
         _, _, row, column = self.indices
         product = q[:, :, self.rows] @ k[:, :, self.columns].mT
-        scores = self.modified(
-            "score", product * (_scale(self.operands) * self.operands.factor("descale_q", "descale_k"))
-        )
+        scores = self.modified("score", product * (_scale(self.operands) * self._descale))
         if "attn_mask" in self.node:
             scores = scores + self.read("attn_mask")
         if self.node.attr("alibi_mask"):
@@ -160,7 +159,7 @@ def _sdpa(node: Node, values: Values) -> None:
             tops[:, :, block.rows], totals[:, :, block.rows] = top, total
             if "amax_s" in node:
                 maxima["s"].append(_amax(weights / divisor))
-        o *= operands.factor("descale_v")
+        o *= operands.by_head("descale_v", group)
         maxima["o"].append(_amax(o))
         operands.write("o", group, o * operands.factor("scale_o"))
         operands.write("stats", group, (tops + np.log(totals)) / (math.log(2) if node.attr("stats_use_log2") else 1))

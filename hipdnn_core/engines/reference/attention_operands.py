@@ -44,6 +44,13 @@ class Operands:
         ]
         return float(np.prod([self.values.read(self.node[port], self.dtype).item() for port in present]))
 
+    def by_head(self, port: str, group: Group) -> np.ndarray | float:
+        """A descale, which may have a value for each sequence and each head of its operand."""
+        if port not in self.node or self.node[port].volume == 1 or self._dequantized:
+            return self.factor(port)
+        given = self.values.read(self.node[port], self.dtype)
+        return given[group.batch if len(given) > 1 else slice(None)].repeat(self.size.heads // given.shape[1], 1)
+
     def groups(self) -> Iterator[Group]:
         size, ports = self.size, (*self.node.inputs.values(), *self.node.outputs.values())
         queries, keys = self._lengths("q", size.queries), self._lengths("kv", size.keys)

@@ -54,8 +54,8 @@ def _relu(node: Node, x: np.ndarray) -> np.ndarray:
 
 def _relu_backward(node: Node, dy: np.ndarray, x: np.ndarray) -> np.ndarray:
     lower, upper, slope = _relu_limits(node)
-    clipped = x >= upper if upper < math.inf else False
-    return np.where(x > lower, np.where(clipped, 0, dy), slope * dy if slope else 0)
+    clipped = x >= upper if node.attr("relu_excludes_upper_clip") else x > upper
+    return np.where(x <= lower, slope * dy if slope else 0, np.where(clipped, 0, dy))
 
 
 def _swish_backward(node: Node, dy: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ def convolve(p, x, w):
         return torch.zeros(p.y, dtype=x.dtype) + 0 * (x.sum() + w.sum())
     window, spatial = p.window, x.dim() - 2
     pads = [pad for pair in zip(window["pre_padding"][::-1], window["post_padding"][::-1]) for pad in pair]
-    w = w.flip(list(range(2, w.dim()))) if p.mode == "CONVOLUTION" else w
+    w = w.flip(list(range(2, w.dim()))) if p.mode.name == "CONVOLUTION" else w
     function = getattr(F, f"conv{spatial}d")
     return function(F.pad(x, pads), w, None, window["stride"], 0, window["dilation"], x.shape[1] // w.shape[1])
 

@@ -11,7 +11,7 @@ from ...codegen.accessors import Space
 from ...fusion.planner import Planner
 from ...fusion.steps import Step
 from ...ir.dtypes import NATIVE_FP8, OCP_FP8
-from ...ir.expressions import Epilogue, Expr, constant, load, number
+from ...ir.expressions import Epilogue, Expr, constant, index_along, load, number
 from ...ir.launch import Descriptor, Fused, Record
 from ...ir.scalars import power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
@@ -123,10 +123,17 @@ class Operands:
         self.blocks = scale_blocks(node)
 
     def factor(self, *ports: str) -> Expr | None:
-        """The product of those one-element tensors that the node has. Block scales are applied on reading."""
+        """The product of those factors that the node has, by batch and head. Block scales are applied on reading."""
         present = [port for port in ports if port in self.node and port.removeprefix("descale_") not in self.blocks]
-        factors = [self.planner.read(self.node[port]).to(FLOAT) for port in present]
+        factors = [self._by_head(self.node[port]).to(FLOAT) for port in present]
         return times(*factors) if factors else None
+
+    def _by_head(self, tensor: TensorAttributes) -> Expr:
+        if tensor.volume == 1 or tensor.dims[1] in (1, self.size.heads):
+            return self.planner.read(tensor)
+        view, head = self.planner.view(tensor), index_along(1, self.size.scores)
+        shift = head // number(self.size.heads // tensor.dims[1], INT32) * number(view.strides[1], INT64)
+        return load(replace(view, dims=(view.dims[0], 1, 1, 1)), shift)
 
     def exact_type(self, port: str) -> DataType:
         """The narrowest type that is known to hold the operand."""
@@ -191,6 +198,7 @@ class Output:
     def __init__(self, operands: Operands, port: str, gain: Expr | None = None, scale: Expr | None = None) -> None:
         """The kernel's value is multiplied by `gain`, then has its amax taken, and is then multiplied by `scale`."""
         self._planner, self._tensor, self._gain = operands.planner, operands.node[port], gain
+        self._scores = operands.size.scores
         self._order = operands.size.bhsd((0, 1, 2, 3))
         self._amax_tensor, self.amax = operands.node.get(f"amax_{port}"), operands.amax(f"amax_{port}")
         self._rows = operands.placed(self._tensor, View.of(self._tensor))
@@ -219,7 +227,8 @@ class Output:
         fields = self._rows.fields(chunks) | {"access": space.writer(epilogue), "amax": self.amax}
         if self._gain:
             given = Epilogue(())
-            fields["gain"] = function_of(times(given.result(FLOAT), self._gain), given)
+            space = Space(self._scores, [0], [1], uniform=2)
+            fields["gain"] = space.mapper(given, times(given.result(FLOAT), self._gain))
         return Record("attention.kernels.rows.Rows", fields)
 
 

@@ -90,8 +90,10 @@ def _relu(node: Node, x: Expr) -> Expr:
 def _relu_backward(node: Node, dy: Expr, x: Expr) -> Expr:
     lower, upper = node.attr("relu_lower_clip") or 0.0, node.attr("relu_upper_clip")
     slope = node.attr("relu_lower_clip_slope")
-    above = dy if upper in (None, math.inf) else where(x >= upper, 0.0, dy)
-    return where(x > lower, above, dy * slope if slope else 0.0)
+    above = dy
+    if upper not in (None, math.inf):
+        above = where(x >= upper if node.attr("relu_excludes_upper_clip") else x > upper, 0.0, dy)
+    return where(x <= lower, dy * slope if slope else 0.0, above)
 
 
 def evaluate(node: Node, operands: Sequence[Expr]) -> Expr:

@@ -169,7 +169,7 @@ def write(x, tiles, batch, head, row, length, most):
             tile = tiles[chunk]
             column = columns(x, chunk)
             if x.GAIN is not None:
-                tile = x.GAIN(x.gain, tile)
+                tile = x.GAIN(x.gain, tile, batch, head, True, True)
             if x.amax is not None:
                 raise_amax(x.amax, magnitude(tile))
             x.ACCESS(x.access, tile, base, head // x.GROUP, row, column, True, True, ok, column < x.HEAD_DIM)
