@@ -3,9 +3,11 @@
 Those that release 0.1.0 exported from `hipdnn_core` are still there as well.
 """
 
+from .engines.knobs import WORKSPACE_LIMIT
 from .exports import exported_names
 from .graph.errors import UnsetTypeError
 from .graph.model import GraphModel
+from .graph.naming import describe_graph
 from .graph.node import Op
 from .graph.tensor import DEFAULT_ALIGNMENT
 from .graph.types import NUMPY_TYPES
@@ -15,12 +17,14 @@ from .native.attributes import ENUMS as OPTION_ENUMS
 from .native.operation import operation
 from .native.results import returns_error
 from .ops import linear_attention
+from .ops.attention import describe_masks
 from .ops.custom_reduction import add_custom_reduction
 from .ops.score_mod import traced_score_mods
 from .ops.sizes import Family
 from .program.executable import Executable
 from .program.plans import PlanEntry
 from .program.program import Program
+from .program.recording import recorded_knobs
 from .runtime import disk_cache
 from .runtime.buffers import data_type_of, layout_of
 from .runtime.gpu_graphs import record_gpu_graph
@@ -33,6 +37,7 @@ __all__ = [
     "DEFAULT_ALIGNMENT",
     "NUMPY_TYPES",
     "OPTION_ENUMS",
+    "WORKSPACE_LIMIT",
     "Executable",
     "Family",
     "GraphModel",
@@ -43,6 +48,8 @@ __all__ = [
     "add_custom_reduction",
     "check_tensor",
     "data_type_of",
+    "describe_graph",
+    "describe_masks",
     "disk_cache",
     "exported_names",
     "layout_of",
@@ -53,6 +60,7 @@ __all__ = [
     "preview",
     "read_graph_file",
     "record_gpu_graph",
+    "recorded_knobs",
     "returns_error",
     "scratch_memory",
     "traced_score_mods",

@@ -1,9 +1,11 @@
 """A built plan for people to read: which nodes went into which kernel, as text or as an SVG picture."""
 
+import textwrap
 from collections import defaultdict
 from typing import NamedTuple
 
 from hipdnn_core import Executable, Node, TensorAttributes
+from hipdnn_core.internal import describe_masks
 
 from .._rendering import printable, svg, tag
 
@@ -14,6 +16,18 @@ _ARROW_TIP = (
     '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto">'
     f'<path d="M0 0L8 4L0 8z" fill="{_INK}"/></marker>'
 )
+_MEANINGS = {
+    "warps": "the warps (on AMD, wavefronts) of one program, which is one workgroup or thread block",
+    "stages": "the depth of the pipeline that loads tiles ahead of their use",
+    "splits": "the programs that share one long sum or axis",
+    "variant": "the kernel's form, in the words that the knob `variant` takes",
+    "waves_per_eu": "the occupancy for which registers were allotted",
+    "mfma_size": "the side of the matrix instruction",
+    "max_registers": "the limit for each thread",
+    "programs": "the size of the grid",
+    "shared_memory": "bytes of LDS or shared memory for each program",
+    "step": "its number in the knob `steps`",
+}
 
 
 class _Box(NamedTuple):
@@ -27,6 +41,9 @@ def as_text(executable: Executable, plan_name: str) -> str:
     lines = _heading(executable, plan_name)
     for box in _boxes(executable):
         lines += ["", box.title, *(f"   {line}" for line in box.lines)]
+    used = {key for step in executable.plan.explain() for key in step.details}
+    if meanings := [f"   {key}: {meaning}" for key, meaning in _MEANINGS.items() if key in used]:
+        lines += ["", "Fields", *meanings]
     return "\n".join(map(printable, lines))
 
 
@@ -66,11 +83,13 @@ def _boxes(executable: Executable) -> list[_Box]:
         names = list(dict.fromkeys(step.nodes))
         nodes = dict.fromkeys(named[name][0] for name in names if len(named[name]) == 1)
         lines = [f"node   {name!r}" + (f": {_op(named[name][0])}" if len(named[name]) == 1 else "") for name in names]
+        lines += [f"masks  {describe_masks(node)}" for node in nodes if node.op.name.startswith("sdpa")]
         reads = dict.fromkeys(t for node in nodes for t in node.inputs.values() if graph.producers.get(t) not in nodes)
         writes = [t for node in nodes for t in node.outputs.values() if not t.is_virtual or readers[t] - nodes.keys()]
         if len(nodes) == len(names):  # a name that several nodes share does not tell which of them is here
             lines += [f"reads  {_tensor(each)}" for each in reads] + [f"writes {_tensor(each)}" for each in writes]
         lines += [f"{key}: {value}" for key, value in step.details.items()]
+        lines += textwrap.wrap(step.legend, _WIDEST, initial_indent="tile   ", subsequent_indent="       ")
         sources = {written_in[each] for each in (*reads, *writes) if each in written_in}
         boxes.append(_Box(f"{number + 1}. {step.kernel}", lines, sources))
         written_in |= dict.fromkeys(writes, number)

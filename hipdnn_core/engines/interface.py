@@ -109,6 +109,8 @@ class PlanStep:
     kernel: str
     nodes: tuple[str, ...]
     details: Mapping[str, int | str] = field(default_factory=dict)
+    legend: str = ""
+    """What the details that are particular to this kernel mean."""
 
 
 def engine_id_of(name: str) -> int:

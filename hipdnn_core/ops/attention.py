@@ -98,6 +98,28 @@ def _is_tokens_first(node: Node) -> bool:
     return (q.strides[1], q.dims[1]) > (q.strides[2], q.dims[2])
 
 
+def describe_masks(node: Node) -> str:
+    """In words, all that hides keys or changes their weights."""
+    size, masks = describe(node), []
+    if size.right is not None:
+        masks.append(f"{size.right} keys to the right" if size.right else "causal")
+    if size.left is not None:
+        masks.append(f"a window of {size.left} keys to the left")
+    if masks:
+        masks[-1] += f" (diagonal from the {'bottom right' if size.bottom_right else 'top left'})"
+    dropout = node.attr("dropout_probability")
+    others = {
+        "lengths for each sequence": length_port(node, "q") or length_port(node, "kv"),
+        "bias": "attn_mask" in node,
+        "ALiBi": node.attr("alibi_mask"),
+        "block mask": "block_mask" in node,
+        "score_mod": "score" in node,
+        "sinks": "sink_token" in node,
+        f"dropout {dropout or 'by a mask'}": dropout or "dropout_mask" in node,
+    }
+    return ", ".join([*masks, *(name for name, is_there in others.items() if is_there)]) or "none"
+
+
 def length_port(node: Node, side: str) -> str | None:
     """Where the lengths of the side `q` or `kv` come from: lengths, their running sums, or a ragged operand."""
     for port in (f"seq_len_{side}", f"cu_seq_len_{side}"):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
+import numpy as np
+
 from ..checking.comparison import Mismatch
 from ..engines.gpu.backend.knobs import with_step_knob
 from ..engines.gpu.backend.tuning import keep_tuned_knobs, refinements
@@ -52,13 +54,24 @@ def tune_graph(graph: OpGraph, device: Device, report: Callable[[Timing], object
     return search.best
 
 
+def time_plan(built: Executable, inputs: Mapping[int, np.ndarray]) -> tuple[float, dict[int, np.ndarray]]:
+    """The median device time in microseconds, from cold caches, and the outputs."""
+    device, times = built.device, list[float]()
+
+    def launch(addresses: dict[int, int], workspace: int) -> None:
+        times.extend(driver.time_calls(device.ordinal, 0, lambda: built.run(addresses, workspace, device, 0), _REPEATS))
+
+    outputs = run_guarded(built.graph, inputs, device, built.plan.workspace_size, launch)
+    return 1000 * median(times), outputs
+
+
 class _Search:
     def __init__(self, graph: OpGraph, device: Device, report: Callable[[Timing], object]) -> None:
         self.graph, self.device, self.report = graph, device, report
         self.inputs = seeded_inputs(graph, global_test_seed())
         default = self._build({})
         self.seen = [default.plan.explain()]
-        microseconds, self.outputs = self._run(default)
+        microseconds, self.outputs = time_plan(default, self.inputs)
         self.best = Timing({}, microseconds)
         report(self.best)
 
@@ -68,7 +81,7 @@ class _Search:
             if built.plan.explain() in self.seen:
                 return
             self.seen.append(built.plan.explain())
-            microseconds, outputs = self._run(built)
+            microseconds, outputs = time_plan(built, self.inputs)
             compare_outputs(self.graph, outputs, self.outputs)
             timing = Timing(knobs, microseconds)
         except Mismatch as error:
@@ -84,15 +97,3 @@ class _Search:
     def _build(self, knobs: Mapping[str, KnobValue]) -> Executable:
         engine = GpuEngine()
         return Executable(self.graph, engine, knobs, self.device, engine.build(self.graph, self.device, knobs))
-
-    def _run(self, built: Executable) -> tuple[float, dict]:
-        times: list[float] = []
-
-        def launch(addresses: dict[int, int], workspace: int) -> None:
-            def call() -> None:
-                built.run(addresses, workspace, self.device, 0)
-
-            times.extend(driver.time_calls(self.device.ordinal, 0, call, _REPEATS))
-
-        outputs = run_guarded(self.graph, self.inputs, self.device, built.plan.workspace_size, launch)
-        return 1000 * median(times), outputs

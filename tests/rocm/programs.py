@@ -135,6 +135,14 @@ def tune():
     sys.exit(main(["tune", *map(str, Path("logged").iterdir())]))
 
 
+def bench():
+    from cudnn_compat._tools.cli import main
+
+    gpu.milliseconds = lambda seen: seen.block[0] / 64_000
+    store()
+    sys.exit(main(["bench", "graph", "missing", "--knobs", "warps=2", "--knobs", "warps=8"]))
+
+
 def first_plan():
     graph = built()
     print(graph.get_plan_name_at_index(0), execute(graph)[1].block[0])

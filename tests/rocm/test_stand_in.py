@@ -44,6 +44,12 @@ def test_the_winner_of_tuning_comes_first_on_that_card_only(on_rocm, tmp_path):
     assert on_rocm("gfx942", *PROGRAM, "first_plan", **cache) == "TRITON_ENGINE_cfg0 256\n"
 
 
+def test_bench_times_a_users_own_graph_with_each_set_of_knobs(on_rocm):
+    heading, *plans, failure = on_rocm("gfx942", *PROGRAM, "bench", status=1).splitlines()
+    assert "matmul, mul on HALF 1x70x64, HALF 1x64x48" in heading and failure.startswith("FAILED missing: ")
+    assert [line.split()[:3] for line in plans[1:]] == [[f"{n}.0", "us", f"TRITON_ENGINE_warps={n}"] for n in (2, 8)]
+
+
 def test_tuning_needs_a_gpu_and_names_each_file(on_rocm):
     on_rocm("", *PROGRAM, "store")
     first, second = on_rocm("", "-m", "cudnn_compat", "tune", "missing", "graph", status=1).splitlines()[::2]

@@ -7,6 +7,9 @@ default plan with PyTorch's float32. A score is the geometric mean of cuDNN's ti
 that of the listed convolutions leaves out conv/stem and conv/depthwise. The table's build times are taken with the
 caches as they are, while other plans are being built. The exit status is 1 if a default plan is refused, or any of
 ours is wrong or fails. The peer of the linear-attention cases is fla-core, where it is installed.
+
+With GRAPH, your own graphs are timed instead, on seeded inputs and without peers: the median of 25 calls, each from
+flushed caches. That needs no PyTorch, and checks no result: `verify` does. Only --plans and --knobs apply.
 """
 
 import argparse
@@ -21,10 +24,12 @@ from hipdnn_core import Device, DeviceKind, ErrorCode, GraphError, current_devic
 from ..bench import LISTED, WORKLOADS, views
 from ..bench.building import Knobs
 from ..bench.host import host_figures
+from ..bench.own_graphs import time_graphs
 from ..bench.record import Record
 from ..bench.running import Settings, run_workloads
 from ..bench.workloads import Workload, drawn, group_of
 from ..environment import describe_machine
+from ..graph_files import graph_paths
 from ..progress import note
 from ..trials import Status, positive
 from ..workers import default_jobs
@@ -34,6 +39,7 @@ _SETS = "models", "listed", "other", "linear"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("graphs", nargs="*", type=Path, metavar="GRAPH", help="your own graphs, or folders of graphs")
     add("-k", "--only", action="append", metavar="CASE", help="cases whose name has this text or matches this glob")
     add("--set", choices=_SETS, action="append", help="only this group of cases")
     add("--draw", type=positive, metavar="N", help="N new shapes of the model layers' kinds, and only what --set names")
@@ -58,6 +64,9 @@ def knobs(text: str) -> Knobs:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.graphs:
+        _refuse_options_of_workloads(args)
+        return int(not time_graphs(graph_paths(args.graphs), current_device(), args.plans, args.knobs))
     if args.report:
         record = Record.load(args.report)
         sys.stdout.write(views.to_markdown(record))
@@ -90,6 +99,13 @@ def run(args: argparse.Namespace) -> int:
     print(views.summary_text(record))
     is_broken = any(cell.status in (Status.WRONG, Status.FAILED) for row in record.rows for cell in row.ours)
     return int(is_broken or any(row.ours[0].status is Status.REFUSED for row in record.rows))
+
+
+def _refuse_options_of_workloads(args: argparse.Namespace) -> None:
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in ("graphs", "plans", "knobs", "no_peers", "no_torch") and getattr(args, name) != default:
+            raise GraphError(ErrorCode.INVALID_VALUE, f"--{name} applies to the fixed workloads, and not to a GRAPH")
 
 
 def _select(args: argparse.Namespace) -> dict[str, Workload]:

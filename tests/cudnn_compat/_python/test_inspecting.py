@@ -1,12 +1,18 @@
 import io
 import json
+import re
 import xml.etree.ElementTree as ElementTree
 
 import pytest
 import torch
 
 import cudnn_compat as cudnn
+from cudnn_compat._python.explaining import as_text
 from cudnn_compat._tools.cli import main
+from hipdnn_core import DataType, find_device
+from hipdnn_core.testing import build_for
+from hipdnn_core.testing.cases import Builder
+from hipdnn_core.testing.cases.attention_recipe import Recipe
 from tests.cudnn_compat.face_graphs import FLOAT, built_linear, linear, new_graph
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
@@ -94,3 +100,21 @@ def test_awkward_names_stay_text():
     picture = ElementTree.fromstring(graph.explain(format="svg"))
     assert {each.tag.partition("}")[2] for each in picture.iter()} == {"svg", "marker", "path", "rect", "text"}
     assert "<script>" in "".join(picture.itertext())
+
+
+@pytest.mark.parametrize(
+    ("recipe", "masks"),
+    [
+        (Recipe(), "none"),
+        (Recipe(right=0, left=8), "causal, a window of 8 keys to the left (diagonal from the top left)"),
+        (Recipe(right=3, bottom_right=True, sink=True), "3 keys to the right (diagonal from the bottom right), sinks"),
+        (Recipe(lengths=((1, 2), (3, 4)), dropout="mask"), "lengths for each sequence, dropout by a mask"),
+    ],
+)
+def test_explain_shows_masks_and_says_what_each_field_means(recipe, masks):
+    text = as_text(
+        build_for(recipe.declare(Builder(DataType.HALF, "packed")).c.lowered(), find_device("interpreter")), ""
+    )
+    kernels, _, meanings = text.partition("\nFields\n")
+    assert f"   masks  {masks}\n" in kernels and "m queries by n keys" in kernels
+    assert set(re.findall(r"(?m)^   (\w\w+): ", kernels)) == set(re.findall(r"(?m)^   (\w+): ", meanings))

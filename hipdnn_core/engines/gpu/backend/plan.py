@@ -126,7 +126,7 @@ class GpuPlan(Plan):
         if device.kind is not DeviceKind.GPU and any(json.loads(b.code)[-1] != engine_digest() for b in binaries):
             raise unsupported("the stored plan is the interpreter's, and calls the kernels of another release")
         header["calls"] = [Call(*call) for call in header["calls"]]
-        header["steps"] = [PlanStep(step["kernel"], tuple(step["nodes"]), step["details"]) for step in header["steps"]]
+        header["steps"] = [PlanStep(**step | {"nodes": tuple(step["nodes"])}) for step in header["steps"]]
         return cls(graph, device, Schedule(**header), binaries)
 
     @cached_property

@@ -7,7 +7,7 @@ from ....graph.model import OpGraph
 from ....graph.tensor import TensorAttributes
 from ....runtime.device import Device
 from ...interface import PlanStep
-from ..configs.settings import shown_settings
+from ..configs.settings import shown_settings, tile_legend
 from ..ir.launch import Descriptor
 from ..ir.scalars import Number
 from ..ir.views import Buffer, View
@@ -68,4 +68,5 @@ def _explained(kernel: Kernel) -> PlanStep:
         "shared_memory": kernel.binary.shared_memory,
         "step": kernel.step,
     }
-    return PlanStep(kernel.binary.name, tuple(dict.fromkeys([*kernel.nodes, *fused])), details)
+    nodes = tuple(dict.fromkeys([*kernel.nodes, *fused]))
+    return PlanStep(kernel.binary.name, nodes, details, tile_legend(type(kernel.launch.config)))

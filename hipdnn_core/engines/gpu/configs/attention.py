@@ -28,6 +28,8 @@ _WIDEST_DK_AND_DV = 320
 
 @dataclass(frozen=True)
 class AttentionConfig(Config):
+    """A tile of scores is m queries by n keys."""
+
     m: int
     n: int
     _: KW_ONLY

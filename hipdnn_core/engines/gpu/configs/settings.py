@@ -76,6 +76,12 @@ def shown_settings(config: Config) -> dict[str, int | str]:
     return {**dict(tiles_first), **({"variant": "+".join(words)} if words else {})}
 
 
+def tile_legend(kind: type[Config]) -> str:
+    """The first line of the docstring of the config and of each that it extends. Those say what m, n and k count."""
+    lines = ((each, (each.__doc__ or "").partition("\n")[0]) for each in reversed(kind.__mro__[:-2]))
+    return " ".join(line for each, line in lines if not line.startswith(f"{each.__name__}("))  # `dataclass` made it
+
+
 def _kinds(base: type[Config]) -> list[type[Config]]:
     return [base, *(kind for child in base.__subclasses__() for kind in _kinds(child))]
 
