@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Self
 
+from hipdnn_core.internal import not_traced
+
 from . import datatypes
 from ._python.enums import heur_mode
 from ._python.handles import create_handle, set_stream
@@ -102,6 +104,7 @@ class Graph:
                 raise ValueError(f"{name} is not virtual, so it must be listed as an input or an output")
         self._order = order
 
+    @not_traced
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run on the inputs in order and return the outputs, or run on one dict, which gains the missing outputs.
 

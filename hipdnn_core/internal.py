@@ -27,6 +27,7 @@ from .program.program import Program
 from .program.recording import recorded_knobs
 from .runtime import disk_cache
 from .runtime.buffers import data_type_of, layout_of
+from .runtime.dynamo import not_traced
 from .runtime.gpu_graphs import record_gpu_graph
 from .runtime.rocm import load_libraries, mapped_hips
 from .runtime.scratch import scratch_memory
@@ -56,6 +57,7 @@ __all__ = [
     "linear_attention",
     "load_libraries",
     "mapped_hips",
+    "not_traced",
     "operation",
     "preview",
     "read_graph_file",

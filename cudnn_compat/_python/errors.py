@@ -6,7 +6,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from hipdnn_core import ErrorCode, GraphError
-from hipdnn_core.internal import UnsetTypeError
+from hipdnn_core.internal import UnsetTypeError, not_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -66,4 +66,4 @@ def translated(function: Callable[P, R]) -> Callable[P, R]:
         except GraphError as error:
             raise to_face_error(error) from error.__cause__
 
-    return call
+    return not_traced(call)

@@ -7,7 +7,7 @@ from operator import index as as_int
 from typing import Any, Literal, NamedTuple, Self, cast, overload
 
 from hipdnn_core import Device, DeviceKind, GraphError, Handle, TensorAttributes, current_device
-from hipdnn_core.internal import Executable, PlanEntry, Program, UnsetTypeError, record_gpu_graph
+from hipdnn_core.internal import Executable, PlanEntry, Program, UnsetTypeError, not_traced, record_gpu_graph
 
 from . import knobs as knob_names
 from .devices import with_compute_units
@@ -226,6 +226,7 @@ class Lifecycle:
         """0: only NVIDIA's linear-attention plans keep a context between calls."""
         return 0
 
+    @not_traced
     def execute(
         self,
         tensor_to_device_buffer: Pack | None = None,

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from ..graph.errors import ErrorCode, GraphError
+from ..runtime.dynamo import not_traced
 from ..runtime.logs import log
 
 P = ParamSpec("P")
@@ -66,4 +67,4 @@ def returns_error(function: Callable[P, object]) -> Callable[P, Error]:
         return ok
 
     call.__annotations__ = {**function.__annotations__, "return": Error}
-    return call
+    return not_traced(call)

@@ -29,9 +29,8 @@ def declare(
     def register(infer: Callable[[Node], None]) -> Op:
         name = infer.__name__.removesuffix("_")  # which keeps a builtin's name free
         ragged, reordered = frozenset(ragged_ports.split()), frozenset(reordered_ports.split())
-        ports = _ports(inputs), _ports(outputs)
         traits = needs_compute_type, shaped_by_caller, ragged, reordered, api, in_place or {}, strides_from_arrays
-        OPS[name] = Op(name, *ports, attrs, infer, *traits)
+        OPS[name] = Op(name, _ports(inputs), _ports(outputs), attrs, infer, *traits)
         return OPS[name]
 
     return register

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_waiting: list[CodeType] = []
+_waiting: set[CodeType] = set()
 """Code that is still to be marked, since torch has not been imported."""
 
 
 def not_traced(function: F) -> F:
     """Does what `torch.compiler.disable` does: a call is one graph break, and nothing below it is compiled."""
     vars(function)["_torchdynamo_disable"] = True
-    _waiting.append(function.__code__)
+    _waiting.add(function.__code__)
     if "torch._dynamo" in sys.modules:
         _mark_waiting()
     elif _DynamoWatcher not in sys.meta_path:

@@ -1,11 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
-from hipdnn_core import DataType, GraphError, Handle, NormFwdPhase, Program
+from hipdnn_core import DataType, GraphError, Handle, NormFwdPhase, Program, Sharing
 from hipdnn_core.program import overlaps
 from hipdnn_core.testing import build_for, build_reference, run_plan
-from hipdnn_core.testing.cases import Builder
+from hipdnn_core.testing.cases import CASES, Builder
+from hipdnn_core.testing.cases.attention_recipe import Recipe
 from tests.cudnn_compat.face_graphs import new_graph
 from tests.in_place import run_over
 
@@ -157,6 +160,51 @@ def test_nor_does_it_with_split_sums(declare, device, copies):
 @pytest.mark.parametrize("declare", COPIED)
 def test_other_overlaps_give_the_results_of_separate_buffers(declare, on_each_engine):
     check(declare, on_each_engine)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_what_a_plan_allows_in_place_is_right(name, device):
+    c = CASES[name].on(CASES[name].types[0], "packed")
+    graph = c.lowered()
+    if any(t.ragged_offset or t.bits < 8 or min(t.strides) < 0 for t in graph.tensors.values()):
+        pytest.skip("`run_over` lays out dense tensors of whole bytes")
+    executable, over = build_for(graph, device), {}
+    for output, input in itertools.product(graph.outputs, graph.inputs):
+        is_free = output.uid not in over and (input.uid, 0) not in over.values() and not input.is_scalar
+        if is_free and executable.plan.sharing(output.uid, input.uid) is Sharing.IN_PLACE:
+            over[output.uid] = input.uid, 0
+    if not over:
+        pytest.skip("the plan claims nothing")
+    want = run_plan(executable, c.inputs)
+    for uid, got in run_over(executable, c.inputs, over).items():
+        assert got.tobytes() == want[uid].tobytes()
+
+
+def test_ragged_o_over_q(on_each_engine, copies):
+    declared = Recipe(lengths=((37, 20), (11, 45)), ragged=True, row_outputs=()).declare(Builder(FLOAT, "packed"), {})
+    c, node = declared.c, declared.c.graph.model.nodes[-1]
+    executable = build_for(c.lowered(), on_each_engine)
+    place = "cpu" if on_each_engine.ordinal < 0 else "cuda"
+    buffers = {uid: torch.tensor(values, device=place) for uid, values in c.inputs.items()}
+    workspace, q = torch.empty(executable.plan.workspace_size, dtype=torch.uint8, device=place), buffers[node["q"].uid]
+    executable.run(buffers | {node["o"].uid: (apart := q.clone())}, workspace, on_each_engine, 0)
+    assert not torch.equal(q, apart)
+    executable.run(buffers | {node["o"].uid: q}, workspace, on_each_engine, 0)
+    torch.testing.assert_close(q, apart, atol=0, rtol=0, equal_nan=True)
+    assert not copies
+
+
+def test_other_shapes_are_judged_anew(device, copies):
+    c = Builder(FLOAT, "packed")
+    x = c.input((8, 8))
+    c.output(c.graph.neg(x), x.dims)
+    executable = build_for(c.lowered(), device)
+    for side, strides, count in [(24, (24, 1), 0), (40, (40, 1), 0), (40, (1, 40), 1), (72, (1, 72), 2)]:
+        values = c.random.standard_normal((side, side), np.float32)
+        resized = executable.with_shapes([1, 2], [values.shape] * 2, [(side, 1), strides])
+        np.testing.assert_array_equal(run_over(resized, {1: values}, {2: (1, 0)})[2], -values)
+        assert len(copies) == count
 
 
 def test_an_output_may_start_inside_an_input(on_each_engine):
