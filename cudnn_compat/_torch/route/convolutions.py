@@ -31,9 +31,19 @@ def convolution_relu(x: Tensor, w: Tensor, bias: Tensor | None, *window_and_grou
     return convolution_add_relu(x, w, None, None, bias, *window_and_groups)
 
 
-def convolution_add_relu(*arguments: Any) -> Tensor:
+def convolution_add_relu(
+    x: Tensor,
+    w: Tensor,
+    z: Tensor | None,
+    alpha: float | None,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
     allow_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"
-    return _convolve(*arguments, relu=True, allow_tf32=allow_tf32)
+    return _convolve(x, w, z, alpha, bias, stride, padding, dilation, groups, True, allow_tf32)
 
 
 def _allows_tf32(benchmark: bool, deterministic: bool, allow_tf32: bool) -> bool:
