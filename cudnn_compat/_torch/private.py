@@ -44,6 +44,9 @@ _NEEDED = (
     "torch._C:_set_sdp_priority_order",
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_functorch.get_interpreter_stack",
+    "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
+    "torch._C:_dynamo.eval_frame._FrameAction.SKIP",
+    "torch._C:_dynamo.eval_frame._FrameExecStrategy",
     "torch.autograd.forward_ad:_current_level",
     "torch.autograd:_profiler_enabled",
     "torch:DispatchKeySet.raw_repr",
@@ -118,6 +121,7 @@ def aten_op(name: str) -> Any:
 
 def replace_kernel(undo: ExitStack, op: str, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
     """Replace an `aten` operator's kernel for one dispatch key, until `undo` is closed."""
+    _hide_from_dynamo(kernel)
     library = torch.library.Library("aten", "IMPL")
     forget = aten_op(op)._dispatch_cache.clear  # a stale entry loses gradients when compiling
     undo.callback(forget)
@@ -128,9 +132,20 @@ def replace_kernel(undo: ExitStack, op: str, key: str, kernel: Callable[..., Any
 
 
 def replace_function(undo: ExitStack, name: str, function: Callable[..., Any]) -> None:
+    _hide_from_dynamo(function)
     module, _, attribute = name.partition(":")
     undo.callback(setattr, resolve_name(module), attribute, resolve_name(name))
     setattr(resolve_name(module), attribute, function)
+
+
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Where `torch.compile` gives up on a frame, it goes on to trace what that calls, which would be all of our code.
+
+    `torch.compiler.disable` would import dynamo, which takes seconds, and slow each call.
+    """
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def ragged_axis(jagged: Tensor) -> int:

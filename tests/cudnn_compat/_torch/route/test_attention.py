@@ -197,6 +197,20 @@ def test_a_new_length_does_not_compile_again(route):
     assert route["fwd"] == 2
 
 
+def test_where_compiling_gives_up_on_a_frame_our_code_is_not_traced(route):
+    def step(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = F.scaled_dot_product_attention(x, x, x)
+        x.sum().backward()
+
+    torch.compiler.reset()
+    graphs = []
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        torch.compile(step, backend=lambda graph, _: graphs.append(graph) or graph)(randn(*QKV[0]).requires_grad_())
+    assert (graphs, route["fwd"], route["bwd"]) == ([], 2, 2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["fused_projection", "unequal_head_sizes", "gqa_with_a_mask"])
 def test_inductor_finds_the_strides_it_expects(name, route):
