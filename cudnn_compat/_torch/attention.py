@@ -9,7 +9,7 @@ from torch import Tensor
 from hipdnn_core import DiagonalAlignment, Plan, TensorAttributes
 from hipdnn_core.internal import GraphModel
 
-from .graphs import Tensors, add_node, add_pointwise, plan_graph, run_graph
+from .graphs import Declared, Tensors, add_node, add_pointwise, plan_graph, run_graph
 from .operators import operator
 from .private import is_transforming
 
@@ -76,7 +76,7 @@ def four_dims(mask: Tensor | None) -> Tensor | None:
 
 def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> None:
     """Fill `o` and `lse`, below torch's dispatcher."""
-    tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
+    tensors: dict[str, Any] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
     settings = _add_options(tensors, q, options)
     if options.batch_invariant and q.is_cuda:
         settings["knobs"] = _BATCH_INVARIANT_KNOBS
@@ -88,7 +88,7 @@ def run_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options
 
 def plan_forward(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, options: Options) -> Plan:
     """What `run_forward` would run. Its uids count these five tensors from 0, and then the mask."""
-    tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
+    tensors: dict[str, Any] = {"q": q, "k": k, "v": v, "o": o, "stats": lse}
     return plan_graph(declare_forward, tensors, **_add_options(tensors, q, options))
 
 
@@ -100,12 +100,12 @@ def run_backward(
         do = torch.zeros_like(o)
     elif options.starts_q is not None and do.stride() != o.stride():  # one position must mean one token in both
         do = torch.empty_like(o).copy_(do)
-    tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "o": o, "do": do, "stats": lse, **gradients}
+    tensors: dict[str, Any] = {"q": q, "k": k, "v": v, "o": o, "do": do, "stats": lse, **gradients}
     run_graph(declare_backward, tensors, **_add_options(tensors, q, options))
     calls["bwd"] += 1
 
 
-def _add_options(tensors: dict[str, Tensor | None], q: Tensor, options: Options) -> dict[str, Any]:
+def _add_options(tensors: dict[str, Any], q: Tensor, options: Options) -> dict[str, Any]:
     """Add the options that are tensors, and return the others as the graph's settings."""
     settings: dict[str, Any] = {
         "scale": q.shape[-1] ** -0.5 if options.scale is None else options.scale,
@@ -129,9 +129,9 @@ def _add_options(tensors: dict[str, Tensor | None], q: Tensor, options: Options)
 
 
 def _make_ragged(
-    tensors: dict[str, Tensor | None], side: str, ports: Sequence[str], starts: Tensor, longest: int
+    tensors: dict[str, Any], side: str, ports: Sequence[str], starts: Tensor, longest: int
 ) -> tuple[tuple[str, int], ...]:
-    """View one side's packed tensors as (B, H, S, D), and return each one's stride from token to token."""
+    """Declare one side's packed tensors as (B, H, S, D), and return each one's stride from token to token."""
     tensors[f"starts_{side}"] = starts = starts.flatten()
     if tensors[f"seq_len_{side}"] is None:
         tensors[f"seq_len_{side}"] = starts.diff()
@@ -142,8 +142,12 @@ def _make_ragged(
         if array.dim() == 3:
             if not array.stride(0):  # the core counts offsets in elements
                 array = array.clone(memory_format=torch.contiguous_format)
-            array = tensors[port] = array[:longest].transpose(0, 1).expand(len(starts) - 1, -1, -1, -1)
-        token_strides.append((port, max(array.stride(2), 1)))
+            (tokens, heads, width), (token_stride, head_stride, step) = array.shape, array.stride()
+            dims = starts.numel() - 1, heads, min(longest, tokens), width
+            tensors[port] = Declared(array, dims, (0, head_stride, token_stride, step))
+        else:
+            token_stride = array.stride(2)
+        token_strides.append((port, max(token_stride, 1)))
     return tuple(token_strides)
 
 

@@ -34,6 +34,17 @@ Declare = Callable[..., object]
 """`declare(graph, tensors, **options)` adds the nodes. Its graph serves other sizes too, so it reads none."""
 
 
+class Declared(NamedTuple):
+    """A tensor that the graph declares with other dims and strides than its own, as it does packed sequences."""
+
+    array: Tensor
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+Operands = Mapping[str, Tensor | Declared | None]
+
+
 class _Key(NamedTuple):
     declare: Declare
     place: int | Device
@@ -49,7 +60,7 @@ _sized: OrderedDict[tuple[Any, ...], Executable] = OrderedDict()
 """Those plans with sizes bound. The keys are plain tuples with the fields of `_Key`, which are quicker to make."""
 
 
-def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> None:
+def run_graph(declare: Declare, tensors: Operands, **options: Hashable) -> None:
     """Run the graph that `declare` makes of the tensors that are not None, inputs and outputs alike.
 
     Their uids count from 0, and the first gives the device and the compute type. Two options go to the engine and not
@@ -65,7 +76,7 @@ def run_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options:
         raise to_face_error(error) from error.__cause__
 
 
-def plan_graph(declare: Declare, tensors: Mapping[str, Tensor | None], **options: Hashable) -> Plan:
+def plan_graph(declare: Declare, tensors: Operands, **options: Hashable) -> Plan:
     """The plan that `run_graph` would run, for a caller that vouches for aligned buffers which do not overlap."""
     _, key, device, _ = _described(declare, tensors, options)
     any_sizes, dims, strides = _without_sizes(key)
@@ -88,7 +99,7 @@ def allows_tf32() -> bool:
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
-def run_op(op: str, tensors: Mapping[str, Tensor | None], **attributes: Hashable) -> None:
+def run_op(op: str, tensors: Operands, **attributes: Hashable) -> None:
     """Run one op of the core on tensors that are named after its input and output ports."""
     run_graph(_declare_op, tensors, op=op, **attributes)
 
@@ -156,12 +167,15 @@ def remember(entries: OrderedDict[Any, Any], key: Hashable, value: Any) -> Any:
 
 
 def _described(
-    declare: Declare, tensors: Mapping[str, Tensor | None], options: dict[str, Hashable]
+    declare: Declare, tensors: Operands, options: dict[str, Hashable]
 ) -> tuple[list[Tensor], tuple[Any, ...], Device, int]:
     """The arrays, the key in `_sized`, the device and the stream."""
     arrays, layouts = [], []
     for name, array in tensors.items():
-        if array is not None:
+        if isinstance(array, Declared):
+            arrays.append(array.array)
+            layouts.append((name, array.array.dtype, array.dims, array.strides))
+        elif array is not None:
             arrays.append(array)
             layouts.append((name, array.dtype, array.shape, array.stride()))
     if arrays[0].dtype is torch.float32:
