@@ -251,6 +251,17 @@ def test_a_captured_graph_reads_new_inputs_and_drops_anew():
     assert not torch.equal(first, dropped)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(PLACE != "cuda", reason="needs a GPU")
+def test_inductor_captures_and_replays_it(route):
+    torch.compiler.reset()
+    compiled = torch.compile(cudnn_sdpa, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        inputs = [randn(*dims, dtype=torch.float16) for dims in QKV]
+        assert_all_close([compiled(*inputs)], [math_sdpa(*inputs)], 4e-3)
+    assert route["fwd"] == 2  # a warm-up and the capture
+
+
 STARTS_Q, STARTS_KV = [0, 3, 3, 8], [0, 4, 6, 11]
 
 
