@@ -89,7 +89,8 @@ def bind(slot: Slot, array: Any, ordinal: int) -> Buffer:
             check_type(tensor, element_name(array))
             slot.checked_types.add(dtype)
     if slot.is_output and tensor.ragged_offset and ordinal == HOST and buffer.size:
-        return buffer._replace(size=own_size(array))
+        is_layout = getattr(array, "shape", None) == tensor.dims  # such a view says nothing of where the data ends
+        return buffer if is_layout else buffer._replace(size=own_size(array))
     return buffer
 
 

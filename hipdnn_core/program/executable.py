@@ -15,6 +15,7 @@ from ..graph.model import OpGraph
 from ..graph.node import ints
 from ..graph.shared import Shared
 from ..graph.validation import revise
+from ..runtime.addresses import is_reachable
 from ..runtime.buffers import HOST, Buffer, torch_tensor_class
 from ..runtime.device import Device
 from .binding import Change, Slot, bind, narrowed, realigned, restrided, slots_of, workspace_address
@@ -108,19 +109,22 @@ class Executable(Shared):
         addresses: dict[int, int] = {}
         owners: dict[int, Buffer] = {}
         changes: Changes = ()
+        least = 1 if ordinal == HOST else 0  # on the host, ragged data goes to `bind`, which finds its size
         for slot in self._slots:
             uid, _, size, alignment, on_host, _, checked_types, tensor, takes_strides = slot
             array = buffers.get(uid)
             if (  # the common case, decided without the cost of `bind`
                 type(array) is torch_tensor
                 and array is not None
-                and (array.nbytes == size if on_host else array.nbytes >= size > 0)
+                and (array.nbytes == size if on_host else array.nbytes >= size >= least)
                 and array.dtype in checked_types
                 and array.get_device() == (HOST if on_host else ordinal)
                 and (array.is_contiguous() or (array.stride() == tensor.strides and array.shape == tensor.dims))
                 and (address := array.data_ptr())  # 0 once its storage is freed, as FSDP frees it
             ):
                 pass
+            elif type(array) is int and 0 < array < 2**64 and is_reachable(array, HOST if on_host else ordinal):
+                address = array
             elif array is None and tensor.value is not None:
                 continue
             else:
