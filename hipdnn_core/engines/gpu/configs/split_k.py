@@ -7,6 +7,8 @@ from ..ir.scalars import power_of_two
 
 _TILE_ELEMENTS = 512
 _FEW_SPLITS = 4
+_MANY_RESULTS = 2**17
+"""These fill the GPU even if each thread adds up all the splits of its results, which is fastest."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,10 @@ class SplitKConfig(Config):
     k: int
 
 
-def split_k_config(columns: int, splits: int) -> SplitKConfig:
+def split_k_config(results: int, columns: int, splits: int) -> SplitKConfig:
     n = power_of_two(columns, 16, 128)
-    k = 1 if splits <= _FEW_SPLITS else 8
-    return SplitKConfig(max(_TILE_ELEMENTS // n // k, 1), n, k)
+    if splits <= _FEW_SPLITS:
+        return SplitKConfig(_TILE_ELEMENTS // n, n, 1)
+    if results >= _MANY_RESULTS:
+        return SplitKConfig(_TILE_ELEMENTS // n, n, _FEW_SPLITS)
+    return SplitKConfig(max(_TILE_ELEMENTS // n // 8, 1), n, 8)

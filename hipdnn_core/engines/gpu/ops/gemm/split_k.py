@@ -37,7 +37,7 @@ class SplitK:
         """The second launch, if there is one."""
         if self._splits == 1:
             return
-        config = split_k_config(self._n, self._splits)
+        config = split_k_config(self._batch * self._m * self._n, self._n, self._splits)
         arguments = {
             "partials": self._partials,
             "pitch": extent(self._partials.strides[1], _PITCH_UNIT, self._partials.is_wide),
