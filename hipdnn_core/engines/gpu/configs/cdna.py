@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
-from .conv import ConvTable
+from .conv import C, ConvConfig, ConvTable, Costed, Rates, WgradConfig
 from .elementwise import ElementwiseTable
 from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
@@ -28,7 +28,6 @@ _MMA_TILES = (
 )
 serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
 serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
-serve("cdna", ConvTable(origin=_FROM_HOPPER))
 
 _ATTENTION = AttentionTable(
     origin=_FROM_AITER,
@@ -53,3 +52,47 @@ serve(
         state_per_thread=16,
     ),
 )
+
+_CACHE_BYTES_PER_CYCLE = 32
+"""What a compute unit is taken to get from L2 while all others load too. Replay knows no such limit."""
+_CHIPS = "gfx90a", "gfx942", "gfx950"
+_FPROP_STEPS = {  # for each tile, the cycles of a step on each of _CHIPS
+    (256, 256): (9600, 4210, 3140),
+    (128, 256): (5140, 2190, 1740),
+    (256, 128): (5040, 2320, 1870),
+    (128, 128): (2250, 1150, 900),
+    (128, 64): (1320, 640, 610),
+    (64, 128): (1320, 640, 610),
+    (128, 32): (770, 480, 530),
+}
+_WGRAD_STEPS = {
+    (256, 256): (10340, 4670, 3240),
+    (256, 128): (5950, 2360, 1940),
+    (128, 128): (2530, 1430, 1070),
+    (128, 64): (1400, 800, 670),
+    (64, 128): (1470, 880, 750),
+    (64, 64): (910, 480, 490),
+    (32, 128): (940, 610, 530),
+}
+
+
+def _conv_tiles(kind: type[C], steps: dict[tuple[int, int], tuple[int, int, int]], chip: int) -> list[Costed[C]]:
+    """Each SIMD has two waves. Told so, the compiler keeps accumulators out of the AGPRs, between which it copies."""
+    rows = []
+    for (m, n), cycles in steps.items():
+        resident = 1 if m * n > 128 * 128 else 2
+        config = kind(m, n, 64, warps=8 // resident, stages=2, mfma_size=16, waves_per_eu=2 if resident == 2 else 0)
+        rows.append(Costed(config, max(cycles[chip], (m + n) * 128 // _CACHE_BYTES_PER_CYCLE), m * n // 8, resident))
+    return rows
+
+
+for _at, _chip in enumerate(_CHIPS):
+    serve(
+        _chip,
+        ConvTable(
+            origin=Borrowed("AITER's GEMM tiles, at the cycles that `cudnn-compat loops` replays for a 3 x 3 filter"),
+            fprop=_conv_tiles(ConvConfig, _FPROP_STEPS, _at),
+            wgrad=_conv_tiles(WgradConfig, _WGRAD_STEPS, _at),
+            rates=Rates(partials_per_cycle=1.5, lone_slowdown=1.5),
+        ),
+    )

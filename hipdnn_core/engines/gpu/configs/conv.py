@@ -1,41 +1,47 @@
 """Configs of the convolutions on the matrix units: the implicit GEMM of fprop and dgrad, and wgrad.
 
-A large problem's tiles follow from its channels and its filter, so that a new batch size costs no compile. The
-exception is a stride or an odd image, whose TMA boxes lie along the batch and are used only if it nearly fills them.
+A table lists tiles with their costs. From those, each tile's time is estimated for the problem, with its best split-K.
+Small problems, which are bound by latency, take GEMM's tiles instead.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from ....graph.traced import smaller, traceable
 from ....runtime.targets import Target
-from ..ir.scalars import cdiv
-from ..ir.windows import Box, Window
+from ..ir.scalars import cdiv, power_of_two
+from ..ir.windows import Window
+from .conv_boxes import box_of
 from .mma import Arithmetic, GemmProblem, MmaConfig, ranked_tiles
 from .settings import flag
 from .tables import Table
 
+NARROWEST_LOAD = 8
+"""In bytes, of the loads that count as wide."""
 _LINE = 128
-"""In bytes: K of a tile."""
-_FULL_ENOUGH = 0.85
+"""The bytes of a cache line."""
+_LARGEST_PLAIN_TILE = 128 * 128
+"""In results, for what no table was made for. Addresses and masks need registers too."""
+_MOST_ACCUMULATORS = 128
+"""For each thread, where a kernel keeps two sets."""
+_SMALL_PROBLEM = 2**22
+"""In multiplications for each compute unit."""
 _FEWEST_STEPS_PER_SPLIT = 4
-_FEWEST_TMA_STEPS = 8
-_FEWEST_WGRAD_PIXELS = 1024
-
-
-@dataclass(frozen=True, kw_only=True)
-class ConvTable(Table):
-    largest_tile: int = 128 * 128
-    """In results. Addresses and masks need registers too."""
-    has_own_tiles: bool = False
-    """Whether this module's tiles come before GEMM's."""
+_MOST_SPLIT_WAVES = 4
+_HUGE_BATCH = 3 * 2**24
+_WORTH_A_COMPILE = 1.05
+"""The tile that is best for a huge batch stays unless it is this much slower, so that batch sizes share kernels."""
+_MANY_WAVES = 8
+"""Past this many, the last wave of tiles matters little, and ignoring it keeps one kernel for all large sizes."""
 
 
 @dataclass(frozen=True)
 class _Config(MmaConfig):
-    tunable = ("m", "n", "k", "warps", "stages", "splits", "variant")
-
     tma: bool = flag(alias="copy")
     """TMA fetches a box of pixels for each tap."""
+    line: bool = flag()
+    """That box runs along one axis. Any other passes through registers if it is the first operand."""
     swap: bool = flag()
     """The GEMM is transposed."""
 
@@ -45,6 +51,8 @@ class ConvConfig(_Config):
     """m pixels by n channels."""
 
     tma_store: bool = flag(alias="store")
+    one_tile: bool = flag()
+    """With TMA, a program takes one tile, and relies on others of its compute unit to cover its ends."""
 
 
 @dataclass(frozen=True)
@@ -54,111 +62,205 @@ class WgradConfig(_Config):
     tap_row: bool = flag(alias="row")
     """With TMA, a program takes a row of taps, which share each box of dY."""
 
+    def taps_per_tile(self, window: Window) -> int:
+        return window.axes[-1].taps if self.tma and self.tap_row else 1
+
 
 C = TypeVar("C", bound=_Config)
+
+
+class Costed(NamedTuple, Generic[C]):
+    """A config for 16-bit operands, and the cycles of a busy compute unit that one of its programs takes."""
+
+    config: C
+    step: int
+    """For each step along K."""
+    ends: int
+    """For its prologue and its epilogue."""
+    resident: int = 1
+    """The programs that share a compute unit."""
+
+
+class Rates(NamedTuple):
+    """What the estimate takes from the whole chip. The defaults are an H100's."""
+
+    split_cycles: int = 4000
+    """What split-K's second launch adds, apart from its traffic."""
+    partials_per_cycle: float = 2.0
+    """Written and read again, for each compute unit."""
+    pipeline_fill: int = 2500
+    """What a tile costs more in a program that was meant to be persistent and cannot be."""
+    lone_slowdown: float = 1.3
+    """Of a program that was meant to share its compute unit."""
+    straddling_slowdown: float = 1.3
+    """Of TMA's steps, where a pixel's channels do not start on a cache line."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvTable(Table):
+    fprop: Sequence[Costed[ConvConfig]] = ()
+    """For dgrad too."""
+    wgrad: Sequence[Costed[WgradConfig]] = ()
+    rates: Rates = Rates()  # noqa: RUF009 (it is immutable)
 
 
 class ConvProblem(NamedTuple):
     window: Window
     arithmetic: Arithmetic
     loads_wide: bool
-    """Whether the source can be loaded 16 bytes at a time."""
     fits_tma: bool
 
 
-def box_of(window: Window, pixels: int) -> Box:
-    """A box of that many pixels, a power of two: as large in the image as divides it, and the rest along the batch.
+class _Work(NamedTuple):
+    """What a config makes of a problem."""
 
-    The batch has no say, so a new one costs no compile. A box cannot span a stride.
-    """
-    sides = []
-    for axis in reversed(window.axes):
-        side = 1
-        while axis.is_dense and 2 * side <= pixels and -axis.places % (2 * side) <= axis.places // 32:
-            side *= 2
-        sides.append(side)
-        pixels //= side
-    return Box(pixels, *reversed(sides))
+    tiles: int
+    steps: int
+    """Of one tile."""
+    slowdown: float = 1.0
 
 
-def _side(count: int, low: int, high: int = 128) -> int:
-    """A small side wastes less of a tile, but loads more for each product."""
-    sides = [side for side in (128, 64, 32, 16) if low <= side <= high]
-    return min(sides, key=lambda side: cdiv(count, side) * (side + 64))
+def conv_work(window: Window, config: ConvConfig) -> tuple[int, int]:
+    """The tiles, and the steps of the longest."""
+    columns = window.groups * window.phases * cdiv(window.c_out, config.n)
+    if not config.tma:
+        return columns * cdiv(window.places, config.m), cdiv(window.longest_sum, config.k)
+    boxes = window.box_count(box_of(window, config.m, config.line))
+    return columns * boxes, window.longest_sum // window.c_in * cdiv(window.c_in, config.k)
 
 
-def _is_full(count: int, side: int) -> bool:
-    return count >= _FULL_ENOUGH * cdiv(count, side) * side
+def can_persist(window: Window, config: ConvConfig) -> bool:
+    """Whether a program can take many tiles with its loads running ahead, for which all need the same steps."""
+    return config.tma and not config.one_tile and window.merged == 1 and window.has_equal_phases
 
 
-def _fills_boxes(window: Window, pixels: int) -> bool:
-    return window.places >= _FULL_ENOUGH * window.box_count(box_of(window, pixels)) * pixels
-
-
-def _gemm_tiles(kind: type[C], gemm: GemmProblem, arithmetic: Arithmetic, target: Target) -> list[C]:
-    return [kind(**vars(tile)) for tile in ranked_tiles(gemm, arithmetic, target, ConvTable.of(target).largest_tile)]
+def wgrad_work(window: Window, config: WgradConfig) -> tuple[int, int]:
+    """The tiles, and the steps of each."""
+    rows = window.groups * cdiv(window.c_out, config.m)
+    if not config.tma:
+        return rows * cdiv(window.taps * window.c_in, config.n), cdiv(window.places, config.k)
+    columns = window.taps // config.taps_per_tile(window) * cdiv(window.c_in, config.n)
+    return rows * columns, window.box_count(box_of(window, config.k, config.line))
 
 
 def implicit_gemm_configs(problem: ConvProblem, target: Target) -> list[ConvConfig]:
-    window, arithmetic = problem.window, problem.arithmetic
+    window = problem.window
     gemm = GemmProblem(window.groups * window.phases, window.places, window.c_out, window.longest_sum)
-    ranked = _gemm_tiles(ConvConfig, gemm, arithmetic, target)
-    if not (ConvTable.of(target).has_own_tiles and arithmetic.is_fast):
-        return ranked
-    k, n = _LINE // arithmetic.bytes, _side(window.c_out, 16)
-    steps = cdiv(gemm.k, k)
-    waves = gemm.batch * cdiv(gemm.m, 128) * cdiv(gemm.n, n) / target.compute_units
-    # Several programs share each compute unit, so that one's addresses and epilogue run beside another's products.
-    if problem.loads_wide:
-        own = ConvConfig(128, n, k, warps=8 if n == 128 and steps > 2 else 4, stages=min(steps + 1, 3))
-    else:
-        own = ConvConfig(128, n, max(k // 4, 16), warps=4 if n < 128 else 8, stages=2)
-    choices = [own, *ranked] if waves > 1 else [*ranked[:1], own, *ranked[1:]]
-    fills_k = _is_full(window.c_in, k) if window.groups == 1 else window.c_in % k == 0
-    if problem.fits_tma and fills_k and steps >= _FEWEST_TMA_STEPS and n >= 64 and waves > 0.6:
-        tma = [config for config in _tma_configs(problem, n, k, waves) if _fills_boxes(window, config.m)]
-        choices = [*tma[:1], choices[0], *tma[1:], *choices[1:]]
-    return choices
-
-
-def _tma_configs(problem: ConvProblem, n: int, k: int, waves: float) -> list[ConvConfig]:
-    is_fp8 = problem.arithmetic.is_fp8
-    if n == 64:
-        return [ConvConfig(256, 64, k, tma=True, swap=True, tma_store=True, warps=8 if is_fp8 else 4, stages=4)]
-    # A box of one pixel is a plain matrix. Any other must be the second operand, or it would pass through registers.
-    if box_of(problem.window, 128).images == 128:
-        square = ConvConfig(128, 128, k, tma=True, warps=8, stages=6)
-        doubled = replace(square, n=256, stages=4)
-    else:
-        square = ConvConfig(128, 128, k, tma=True, swap=True, tma_store=True, warps=8, stages=5)
-        doubled = replace(square, m=256, tma_store=False, stages=4)
-    if is_fp8 or not _is_full(problem.window.c_out, doubled.n):  # fp8 keeps two accumulators
-        return [square]
-    return [doubled, square] if 1 < waves <= 2 else [square, doubled]
+    return _ranked(ConvConfig, gemm, _conv_estimates, problem, target)
 
 
 def wgrad_configs(problem: ConvProblem, target: Target) -> list[WgradConfig]:
-    window, arithmetic = problem.window, problem.arithmetic
+    window = problem.window
     gemm = GemmProblem(window.groups, window.c_out, window.taps * window.c_in, window.places)
-    ranked = _gemm_tiles(WgradConfig, gemm, arithmetic, target)
-    if not (ConvTable.of(target).has_own_tiles and arithmetic.is_fast) or window.places < _FEWEST_WGRAD_PIXELS:
-        return ranked
-    k, m = _LINE // arithmetic.bytes, _side(window.c_out, 16)
+    return _ranked(WgradConfig, gemm, _wgrad_estimates, problem, target)
 
-    def split(config: WgradConfig, tiles_n: int, programs_per_unit: int) -> WgradConfig:
-        tiles = window.groups * cdiv(window.c_out, config.m) * tiles_n
-        room = window.places // (_FEWEST_STEPS_PER_SPLIT * k)
-        return replace(config, splits=max(min(programs_per_unit * target.compute_units // tiles, room), 1))
 
-    n = _side(gemm.n, 64, 128 if problem.loads_wide else 64)
-    own = WgradConfig(m, n, k, swap=m < 64, warps=8 if m == n == 128 else 4, stages=3 if problem.loads_wide else 2)
-    choices = [split(own, cdiv(gemm.n, n), 2 if m + n > 128 else 4), *ranked]
-    n, row = _side(window.c_in, 64), window.axes[-1].taps
-    is_dense = window.taps > 1 and all(axis.is_dense for axis in window.axes)  # else pointers are as fast
-    if problem.fits_tma and arithmetic.bytes == 2 and is_dense and m >= 64 and _fills_boxes(window, k):
-        tma = [split(WgradConfig(m, n, k, tma=True, stages=3), window.taps * cdiv(window.c_in, n), 2)]
-        if 1 < row <= 3:  # the accumulators of a row of taps fit the registers, and make up for a small tile
-            by_rows = WgradConfig(64, 64, k, tma=True, tap_row=True, stages=3)
-            tma.insert(int(m == n == 128), split(by_rows, window.taps // row * cdiv(window.c_in, 64), 2))
-        choices = [*tma, *choices] if _is_full(window.c_in, 64) else [choices[0], *tma, *choices[1:]]
-    return choices
+Estimator = Callable[[ConvProblem, Target], Iterator[tuple[float, C]]]
+
+
+def _ranked(kind: type[C], gemm: GemmProblem, estimator: Estimator[C], problem: ConvProblem, target: Target) -> list[C]:
+    """Only the best is moved to the front, so that sizes which agree on it share a plan."""
+    plain = [kind(**vars(tile)) for tile in ranked_tiles(gemm, problem.arithmetic, target, _LARGEST_PLAIN_TILE)]
+    estimates = list(estimator(problem, target))
+    cycles, configs = [each for each, _ in estimates], [config for _, config in estimates]
+    if not configs or gemm.batch * gemm.m * gemm.n * gemm.k < _SMALL_PROBLEM * target.compute_units:
+        return plain + configs
+    huge = problem._replace(window=replace(problem.window, batch=_HUGE_BATCH))
+    usual = _place_of_least([each for each, _ in estimator(huge, target)])
+    cycles[usual] /= _WORTH_A_COMPILE
+    return [configs.pop(_place_of_least(cycles)), *configs, *plain]
+
+
+def _place_of_least(values: Sequence[float]) -> int:
+    least = smaller(*values, values[0])
+    return next(at for at, value in enumerate(values) if value == least)
+
+
+def _usable(rows: Sequence[Costed[C]], problem: ConvProblem, target: Target, sets: int) -> Iterator[Costed[C]]:
+    """With K for the problem's type. A thread keeps that many `sets` of accumulators."""
+    arithmetic = problem.arithmetic
+    for row in rows if arithmetic.is_fast else ():
+        config = replace(row.config, k=max(2 * row.config.k // arithmetic.bytes, 16))
+        results = config.m * config.n
+        fits = sets == 1 or sets * results <= _MOST_ACCUMULATORS * config.warps * target.wave_size
+        if not problem.loads_wide:  # each element has an address and a mask of its own
+            fits &= results <= _LARGEST_PLAIN_TILE // 2
+            config = replace(config, k=max(config.k // 2, 16), stages=2)
+        if fits and (problem.fits_tma or not config.tma):
+            yield row._replace(config=config)
+
+
+def _conv_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[float, ConvConfig]]:
+    window, arithmetic, table = problem.window, problem.arithmetic, ConvTable.of(target)
+    sets = 1 + arithmetic.promotes(target) + (window.merged > 1)
+    for row in _usable(table.fprop, problem, target, sets):
+        config = row.config
+        if config.tma and window.groups > 1 and window.c_in % config.k:
+            continue
+        if not config.tma:  # a short K leaves shared memory to more programs
+            k = power_of_two(window.longest_sum, min(32, config.k), config.k)
+            config = replace(config, k=k, stages=min(config.stages, cdiv(window.longest_sum, k) + 1))
+        tiles, steps = conv_work(window, config)
+        straddles = config.tma and window.c_in * arithmetic.bytes > _LINE and window.c_in * arithmetic.bytes % _LINE
+        share = window.taps * window.c_in / (window.longest_sum * window.phases)  # some phases have fewer taps
+        work = _Work(tiles, steps, share * (table.rates.straddling_slowdown if straddles else 1))
+        ends = row.ends
+        if config.tma and row.resident == 1 and not can_persist(window, config):
+            ends += table.rates.pipeline_fill
+        yield _estimate(
+            row._replace(config=config, ends=ends), work, window.pixels * window.groups * window.c_out, target
+        )
+
+
+def _wgrad_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[float, WgradConfig]]:
+    window, arithmetic, table = problem.window, problem.arithmetic, ConvTable.of(target)
+    is_transposed_freely = arithmetic.bytes == 2  # K is contiguous in neither operand
+    for row in _usable(table.wgrad, problem, target, 1 + arithmetic.promotes(target)):
+        config = row.config
+        if not is_transposed_freely and (config.tma or config.m * config.n > _LARGEST_PLAIN_TILE):
+            continue
+        if config.tap_row and window.axes[-1].taps != 3:  # what its cost and its registers are for
+            continue
+        straddles = config.tma and any(count * arithmetic.bytes % _LINE for count in (window.c_in, window.c_out))
+        work = _Work(*wgrad_work(window, config), table.rates.straddling_slowdown if straddles else 1)
+        yield _estimate(row, work, window.groups * window.c_out * window.taps * window.c_in // window.merged, target)
+
+
+def _estimate(row: Costed[C], work: _Work, results: int, target: Target) -> tuple[float, C]:
+    """The cycles with the best split-K, and the config with it."""
+    units, rates = target.compute_units, ConvTable.of(target).rates
+    costs = _Costs(row.step * work.slowdown, row.ends, row.resident, units, rates)
+    splits = _best_splits(costs, work.tiles, work.steps, results)
+    return _cycles(costs, work.tiles, work.steps, results, splits), replace(row.config, splits=splits)
+
+
+class _Costs(NamedTuple):
+    step: float
+    ends: int
+    resident: int
+    units: int
+    rates: Rates
+
+
+@traceable
+def _best_splits(costs: _Costs, tiles: int, steps: int, results: int) -> int:
+    """The candidates are those that just fill some waves of programs."""
+    most = steps // _FEWEST_STEPS_PER_SPLIT
+    filling = (waves * costs.units // tiles for waves in range(1, _MOST_SPLIT_WAVES * costs.resident + 1))
+    candidates = sorted({1, *(max(min(splits, most), 1) for splits in filling)})
+    return min(candidates, key=lambda splits: _cycles(costs, tiles, steps, results, splits))
+
+
+@traceable
+def _cycles(costs: _Costs, tiles: int, steps: int, results: int, splits: int) -> float:
+    """Those of the busiest compute unit, and of split-K's second launch."""
+    programs, rates = tiles * splits, costs.rates
+    waves: float = cdiv(programs, costs.units)
+    if waves > _MANY_WAVES:
+        waves = programs / costs.units + 0.5
+    elif costs.resident > 1 and waves % costs.resident == 1:
+        waves += rates.lone_slowdown - 1
+    cycles = waves * (cdiv(steps, splits) * costs.step + costs.ends)
+    if splits > 1:
+        cycles += rates.split_cycles + splits * results / (rates.partials_per_cycle * costs.units)
+    return cycles

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from ....runtime.targets import Target
 from ..ir.scalars import cdiv, power_of_two
@@ -24,7 +24,7 @@ _FEWEST_STEPS_PER_SPLIT = 4
 class DepthwiseConfig(TileConfig):
     """m strips of n channels."""
 
-    tunable = ("m", "n", "warps", "variant")
+    tunable: ClassVar[tuple[str, ...]] = ("m", "n", "warps", "variant")
 
     swap: bool = flag()
     """The strips lie along the tile's last axis, as suits NCHW."""
@@ -37,7 +37,7 @@ class DepthwiseConfig(TileConfig):
 
 @dataclass(frozen=True)
 class DepthwiseWgradConfig(DepthwiseConfig):
-    tunable = ("m", "n", "warps", "splits", "variant")
+    tunable = ("m", "n", "warps", "stages", "splits", "variant")
 
     splits: int = 1
 

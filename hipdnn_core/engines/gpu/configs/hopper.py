@@ -1,7 +1,7 @@
 """NVIDIA Hopper: sm_90."""
 
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
-from .conv import ConvTable
+from .conv import ConvConfig, ConvTable, Costed, WgradConfig
 from .elementwise import ElementwiseTable
 from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
@@ -35,7 +35,41 @@ _MMA_TILES = (
 )
 serve("hopper", MmaTable(origin=_H100, tiles=_MMA_TILES))
 serve("hopper", MoeTable(origin=_H100, largest_tile=128 * 256))
-serve("hopper", ConvTable(origin=_H100, has_own_tiles=True))
+
+_CONV_TILES = (
+    Costed(ConvConfig(128, 256, 64, tma=True, line=True, tma_store=True, warps=8, stages=3), 1080, 5000),
+    Costed(ConvConfig(256, 128, 64, tma=True, swap=True, warps=8, stages=4), 1090, 5800),
+    Costed(ConvConfig(128, 128, 64, tma=True, line=True, tma_store=True, warps=8, stages=5), 700, 1800),
+    Costed(ConvConfig(128, 128, 64, tma=True, swap=True, tma_store=True, warps=8, stages=5), 700, 2000),
+    Costed(ConvConfig(256, 64, 64, tma=True, swap=True, tma_store=True, stages=4), 680, 3500),
+    Costed(ConvConfig(128, 64, 64, tma=True, swap=True, tma_store=True, stages=6), 520, 1800),
+    Costed(ConvConfig(128, 128, 64, tma=True, line=True, one_tile=True, stages=3), 760, 1500, 2),
+    Costed(ConvConfig(128, 128, 64, tma=True, swap=True, one_tile=True, stages=3), 780, 2200, 2),
+    Costed(ConvConfig(128, 64, 64, tma=True, swap=True, tma_store=True, one_tile=True, stages=3), 530, 1000, 2),
+    Costed(ConvConfig(128, 256, 64, warps=8, stages=4), 1350, 7000),
+    Costed(ConvConfig(128, 128, 64, warps=8, stages=3), 780, 2200, 2),
+    Costed(ConvConfig(128, 64, 64, stages=3), 560, 1200, 3),
+    Costed(ConvConfig(128, 32, 64, stages=3), 480, 800, 3),
+    Costed(ConvConfig(128, 16, 64, stages=3), 450, 600, 3),
+)
+_WGRAD_TILES = (
+    Costed(WgradConfig(128, 256, 64, tma=True, line=True, warps=8, stages=4), 1200, 9000),
+    Costed(WgradConfig(128, 256, 64, tma=True, warps=8, stages=4), 1300, 9000),
+    Costed(WgradConfig(128, 128, 64, tma=True, stages=3), 740, 3000, 2),
+    Costed(WgradConfig(128, 128, 64, tma=True, line=True, stages=6), 740, 4000),
+    Costed(WgradConfig(128, 64, 64, tma=True, line=True, stages=8), 420, 2500),
+    Costed(WgradConfig(128, 64, 64, tma=True, line=True, tap_row=True, warps=8, stages=4), 1040, 7000),
+    Costed(WgradConfig(128, 64, 64, tma=True, tap_row=True, warps=8, stages=4), 1100, 7000),
+    Costed(WgradConfig(64, 64, 64, tma=True, tap_row=True, stages=3), 730, 2500, 2),
+    Costed(WgradConfig(256, 128, 64, warps=8, stages=4), 1550, 9000),
+    Costed(WgradConfig(128, 128, 64, stages=3), 950, 3000, 2),
+    Costed(WgradConfig(128, 64, 64, stages=3), 600, 1500, 2),
+    Costed(WgradConfig(64, 128, 64, stages=3), 700, 1500, 2),
+    Costed(WgradConfig(64, 64, 64, stages=3), 420, 1000, 4),
+    Costed(WgradConfig(32, 128, 64, swap=True, stages=3), 620, 1000, 2),
+    Costed(WgradConfig(16, 128, 64, swap=True, stages=3), 600, 1000, 2),
+)
+serve("hopper", ConvTable(origin=_H100, fprop=_CONV_TILES, wgrad=_WGRAD_TILES))
 serve(
     "hopper",
     AttentionTable(

@@ -1,7 +1,6 @@
 """AMD Radeon: gfx11 (RDNA 3) and gfx12 (RDNA 4)."""
 
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
-from .conv import ConvTable
 from .elementwise import ElementwiseTable
 from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
@@ -23,7 +22,6 @@ _MMA_TILES = (
 )
 serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES))
 serve("rdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
-serve("rdna", ConvTable(origin=_FROM_HOPPER))
 serve(
     "rdna",
     AttentionTable(

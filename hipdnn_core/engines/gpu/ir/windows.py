@@ -73,6 +73,8 @@ class Window:
     is_dgrad: bool = False
     flattened: int = 0
     """A 1 x 1 convolution is a plain GEMM, and each pixel counts as an image. This is how many a real image has."""
+    merged: int = 1
+    """How many of the filter's groups count as one here."""
 
     @classmethod
     def of(cls, g: Geometry, is_dgrad: bool = False) -> Self:
@@ -101,6 +103,11 @@ class Window:
     @property
     def is_phased(self) -> bool:
         return any(axis.phases > 1 for axis in self.axes)
+
+    @property
+    def has_equal_phases(self) -> bool:
+        """Whether all have as many taps."""
+        return all(axis.gap == axis.phases and axis.taps % axis.phases == 0 for axis in self.axes)
 
     @property
     def places(self) -> int:

@@ -99,7 +99,9 @@ def tma_image(window: Window, image: View | None, dims: Shape) -> View | None:
 
 
 def box_descriptor(image: View, box: Box, channels: int, native: bool = True) -> Descriptor:
-    """For a `tma_image`."""
+    """For a `tma_image`. A box of one image has that axis first, so that a row of pixels is a plain matrix too."""
+    if box.images == 1:
+        return Descriptor(image.transposed((3, 0, 1, 2, 4)), (*box, channels), native)
     return Descriptor(image, (box.depth, box.height, box.width, box.images, channels), native)
 
 

@@ -20,7 +20,6 @@ from .addressing import is_nchw, window_arguments
 from .step import ConvStep
 from .wgrad import dy_reader, split_wgrad
 
-_KERNELS = "conv.kernels.depthwise"
 _MOST_UNROLLED_TAPS = 9
 
 
@@ -70,9 +69,7 @@ class Depthwise(ConvStep[DepthwiseConfig]):
             "UNROLL": steps if unrolls else 1,
         }
         tiles = cdiv(_strip_count(window, config), config.m) * cdiv(window.groups * window.c_out, config.n)
-        yield Launch(
-            f"{_KERNELS}.depthwise", tiles * window.phases, config, arguments, label=self.label(self.direction)
-        )
+        yield self.launch("depthwise.depthwise", tiles * window.phases, config, arguments, self.direction)
 
 
 class DepthwiseWgrad(ConvStep[DepthwiseWgradConfig]):
@@ -89,7 +86,9 @@ class DepthwiseWgrad(ConvStep[DepthwiseWgradConfig]):
             "dy": dy_reader(self),
             "dw": split_k.writer,
             "strips_per_split": size(strips_per_split, window.is_wide),
+            "STAGES": config.stages,
+            "WHOLE": 1 if window.axes[1].targets % config.strip else config.strip,
         }
         programs = config.tile_count(window) * config.splits
-        yield Launch(f"{_KERNELS}.depthwise_wgrad", programs, config, arguments, label=self.label())
+        yield self.launch("depthwise.depthwise_wgrad", programs, config, arguments)
         yield from split_k.reduction()

@@ -1,20 +1,20 @@
 """fprop and dgrad on the matrix units. See `kernels.implicit_gemm`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .....graph.errors import unsupported
-from ...codegen.accessors import Space
-from ...configs.conv import ConvConfig, box_of, implicit_gemm_configs
+from ...codegen.accessors import Space, Tiling
+from ...configs.conv import ConvConfig, can_persist, conv_work, implicit_gemm_configs
+from ...configs.conv_boxes import box_of
+from ...ir.expressions import Term
 from ...ir.launch import Descriptor, Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
+from ...ir.windows import Box
 from ..gemm.split_k import SplitK
 from .addressing import box_descriptor, place_count, tma_image, tma_view, window_arguments
 from .step import NEEDS_TMA, ConvStep
-
-_KERNELS = "conv.kernels.implicit_gemm"
 
 
 class _TmaOperands(NamedTuple):
@@ -26,42 +26,53 @@ class _TmaOperands(NamedTuple):
 
 class ImplicitGemm(ConvStep[ConvConfig]):
     def choices(self) -> Sequence[ConvConfig]:
-        # Boxes are too narrow for whole sectors of an NCHW result, and phases too short for TMA.
+        # Boxes are too narrow for whole sectors of an NCHW result.
         writes_nchw = any(view.strides[1] != 1 for _, view in self.epilogue.stores)
-        fits_tma = bool(self._tma_operands()) and not writes_nchw and not self.window.is_phased
+        fits_tma = bool(self._tma_operands()) and not writes_nchw
         return implicit_gemm_configs(self.problem(fits_tma), self.target)
 
     def launches(self, config: ConvConfig) -> Iterable[Launch]:
-        if config.tma:
-            yield self._tma_launch(replace(config, splits=1))
-            return
-        window, native = self.window, self.arithmetic.is_fp8
+        window = self.window
         result_dims = 1, window.pixels, window.groups * window.c_out
-        split_k = SplitK(
-            result_dims, config.splits, self.arithmetic.accumulator, self.image_space.writer(self.epilogue)
-        )
-        filter_space = Space(self.other_dims, [0], *self.filter_tap_groups, [1], [2], uniform=4)
-        k_per_split = cdiv(cdiv(window.longest_sum, config.k), config.splits) * config.k
+        tiles, steps = conv_work(window, config)
+        tiles_m = tiles // (window.groups * cdiv(window.c_out, config.n))
+        writer = self.image_space.writer(self.epilogue, [Tiling(1, tiles_m)] if config.splits == 1 else ())
+        split_k = SplitK(result_dims, config.splits, self.arithmetic.accumulator, writer)
+        with_operands = self._with_tma if config.tma else self._with_pointers
+        kernel, programs, own = with_operands(config, tiles * config.splits, cdiv(steps, config.splits))
         arguments = {
-            **window_arguments(window),
             **self.mma_arguments,
-            "x": self.source_reader(native),
-            "w": filter_space.reader(self.other, native),
             "y": split_k.writer,
-            "places": place_count(window),
             "splits": size(config.splits) if config.splits > 1 else 1,
-            "k_per_split": extent(k_per_split, wide=window.is_wide),
-            "PHASED": window.is_phased,
-            "BM": config.m,
+            "MERGED": self._float_groups,
             "BN": config.n,
             "BK": config.k,
             "SWAP": config.swap,
+            **own,
+        }
+        yield self.launch(f"implicit_gemm.{kernel}", programs, config, arguments, self.direction)
+        yield from split_k.reduction()
+
+    @property
+    def _float_groups(self) -> int:
+        """The merged groups between which a NaN could pass."""
+        return 1 if self.arithmetic.accumulator.is_integer else self.window.merged
+
+    def _with_pointers(self, config: ConvConfig, tiles: int, steps: int) -> tuple[str, int, dict[str, Any]]:
+        """For that many tiles of that many steps: the kernel, the count of its programs, and its own arguments."""
+        window, native = self.window, self.arithmetic.is_fp8
+        filter_space = Space(self.other_dims, [0], *self.filter_tap_groups, [1], [2], uniform=4)
+        arguments = {
+            **window_arguments(window),
+            "x": self.source_reader(native),
+            "w": filter_space.reader(self.other, native),
+            "places": place_count(window),
+            "k_per_split": extent(steps * config.k, wide=window.is_wide),
+            "PHASED": window.is_phased,
+            "BM": config.m,
             "XCDS": self.target.xcds,
         }
-        tiles = window.groups * window.phases * cdiv(window.places, config.m) * cdiv(window.c_out, config.n)
-        label = self.label(self.direction)
-        yield Launch(f"{_KERNELS}.implicit_gemm", tiles * config.splits, config, arguments, label=label)
-        yield from split_k.reduction()
+        return "implicit_gemm", tiles, arguments
 
     def _tma_operands(self) -> _TmaOperands | None:
         view, dims = self.other.view, self.other_dims
@@ -73,35 +84,32 @@ class ImplicitGemm(ConvStep[ConvConfig]):
 
     def _tma_result(self, config: ConvConfig) -> View | None:
         """Where TMA stores the result, if it is to and can. It clips a tile at the tensor's edge, not at a group's."""
-        (_, view), *others = self.epilogue.stores
+        (value, view), *others = self.epilogue.stores
         is_whole = self.window.c_out % (config.n if self.window.groups > 1 else view.vector) == 0
-        return tma_image(self.window, view, view.dims) if config.tma_store and is_whole and not others else None
+        is_direct = config.splits == 1 and not self.window.is_phased and not others and not isinstance(value, Term)
+        return tma_image(self.window, view, view.dims) if config.tma_store and is_whole and is_direct else None
 
-    def _tma_launch(self, config: ConvConfig) -> Launch:
-        window, space = self.window, self.image_space
+    def _with_tma(self, config: ConvConfig, tiles: int, steps: int) -> tuple[str, int, dict[str, Any]]:
+        window = self.window
         if not (operands := self._tma_operands()):
             raise unsupported(NEEDS_TMA)
-        if window.is_phased:
-            raise unsupported("the variant `tma` cannot take the data gradient of a strided convolution")
         if window.groups > 1 and window.c_in % config.k:
             raise unsupported(f"the variant `tma` needs a tile_k that divides a group's {window.c_in} channels")
-        box, out = box_of(window, config.m), self._tma_result(config)
-        first_value = self.epilogue.stores[0][0]
+        box = Box(*map(int, box_of(window, config.m, config.line)))
         filter_block = (config.n, config.k) if operands.k_major else (config.k, config.n)
-        tiles = window.box_count(box) * window.groups * cdiv(window.c_out, config.n)
+        is_persistent = can_persist(window, config) and conv_work(window, config)[1] % config.splits == 0
         arguments = {
             **window_arguments(window, box),
-            **self.mma_arguments,
             "x": box_descriptor(operands.x, box, config.k),
             "w": Descriptor(operands.w, (1, 1, *filter_block)),
-            "y": space.mapper(self.epilogue, first_value, stored=True) if out else space.writer(self.epilogue),
-            "out": out and box_descriptor(out, box, config.n, native=False),
+            "out": None,
             "tiles": size(tiles),
+            "steps_per_split": size(steps) if config.splits > 1 else steps,
             "BOX": tuple(box),
-            "BN": config.n,
-            "BK": config.k,
-            "SWAP": config.swap,
             "K_MAJOR": operands.k_major,
+            "PERSISTENT": is_persistent,
         }
-        programs = min(tiles, self.target.compute_units)
-        return Launch(f"{_KERNELS}.implicit_gemm_tma", programs, config, arguments, label=self.label(self.direction))
+        if out := self._tma_result(config):
+            arguments["y"] = self.image_space.mapper(self.epilogue, self.epilogue.stores[0][0], stored=True)
+            arguments["out"] = box_descriptor(out, box, config.n, native=False)
+        return "implicit_gemm_tma", min(tiles, self.target.compute_units) if is_persistent else tiles, arguments

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from .....graph.layout import Shape
-from .....graph.tensor import DEFAULT_ALIGNMENT
 from .....runtime.targets import Target
 from ...codegen.accessors import Space
-from ...configs.conv import ConvProblem
+from ...configs.conv import NARROWEST_LOAD, ConvProblem
 from ...configs.mma import Arithmetic
 from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr
-from ...ir.launch import Config, Fused
+from ...ir.launch import Config, Fused, Launch
 from ...ir.views import View
 from ...ir.windows import Window
 from .addressing import is_nchw, pixel_axes, source_space, spatial_groups, tma_image
@@ -40,7 +39,7 @@ class ConvStep(Step[C]):
 
     def problem(self, fits_tma: bool) -> ConvProblem:
         contiguous = self.window.flattened if is_nchw(self.x, self.x_dims) else self.window.c_in
-        loads_wide = contiguous > 0 and contiguous * self.arithmetic.bytes % DEFAULT_ALIGNMENT == 0
+        loads_wide = contiguous > 0 and contiguous * self.arithmetic.bytes % NARROWEST_LOAD == 0
         return ConvProblem(self.window, self.arithmetic, loads_wide, fits_tma)
 
     def tma_image(self, image: Expr, dims: Shape) -> View | None:
@@ -68,7 +67,11 @@ class ConvStep(Step[C]):
         dims = self.epilogue.dims
         return Space(dims, [], pixel_axes(len(dims)), [1], uniform=1)
 
-    def label(self, direction: str = "") -> str:
+    def launch(self, kernel: str, programs: int, config: C, arguments: dict[str, Any], direction: str = "") -> Launch:
+        label = self._label(direction)
+        return Launch(f"conv.kernels.{kernel}", programs, config, arguments, nonnegative_offsets=True, label=label)
+
+    def _label(self, direction: str) -> str:
         """Such as `dgrad_3x3_s2_c128_k64`: the filter, the stride, and the channels read and written in each group."""
         window = self.window
         axes = window.axes[-(len(self.x_dims) - 2) :]

@@ -7,10 +7,12 @@ from typing import Any
 from .....graph.errors import unsupported
 from .....graph.tensor import DEFAULT_ALIGNMENT
 from ...codegen.accessors import Space
-from ...configs.conv import WgradConfig, box_of, wgrad_configs
+from ...configs.conv import WgradConfig, wgrad_configs, wgrad_work
+from ...configs.conv_boxes import box_of
 from ...ir.launch import Fused, Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
+from ...ir.windows import Box
 from ..gemm.split_k import SplitK
 from .addressing import box_descriptor, pixel_axes, place_count, window_arguments
 from .step import NEEDS_TMA, ConvStep
@@ -35,35 +37,36 @@ class Wgrad(ConvStep[WgradConfig]):
         return wgrad_configs(self.problem(fits_tma=bool(self._tma_operands())), self.target)
 
     def launches(self, config: WgradConfig) -> Iterable[Launch]:
-        split_k = split_wgrad(self, config.splits)
-        kernel, tiles, own = self._with_tma(config) if config.tma else self._with_pointers(config)
+        split_k, merged = split_wgrad(self, config.splits), self.window.merged
+        filters, channels = self.epilogue.dims[:2]
+        tiles, steps = wgrad_work(self.window, config)
+        with_operands = self._with_tma if config.tma else self._with_pointers
+        kernel, own = with_operands(config, cdiv(steps, config.splits))
         arguments = {
             **own,
             **self.mma_arguments,
             "dw": split_k.writer,
-            "MERGED": self.window.c_in // self.epilogue.dims[1],
+            "BLOCKS": (merged, filters // (self.window.groups * merged), channels),
             "BM": config.m,
             "BN": config.n,
             "SWAP": config.swap,
         }
-        yield Launch(f"conv.kernels.wgrad.{kernel}", tiles * config.splits, config, arguments, label=self.label())
+        yield self.launch(f"wgrad.{kernel}", tiles * config.splits, config, arguments)
         yield from split_k.reduction()
 
-    def _with_pointers(self, config: WgradConfig) -> tuple[str, int, dict[str, Any]]:
-        """The kernel, the count of its tiles, and its own arguments."""
+    def _with_pointers(self, config: WgradConfig, steps: int) -> tuple[str, dict[str, Any]]:
+        """The kernel and its own arguments, for that many steps in a split."""
         window, native = self.window, self.arithmetic.is_fp8
-        k_per_split = cdiv(cdiv(window.places, config.k), config.splits) * config.k
         arguments = {
             **window_arguments(window),
             "x": self.source_reader(native),
             "dy": dy_reader(self, native),
             "places": place_count(window),
-            "k_per_split": extent(k_per_split, wide=window.is_wide),
+            "k_per_split": extent(steps * config.k, wide=window.is_wide),
             "BK": config.k,
             "XCDS": self.target.xcds,
         }
-        tiles = window.groups * cdiv(window.c_out, config.m) * cdiv(window.taps * window.c_in, config.n)
-        return "wgrad", tiles, arguments
+        return "wgrad", arguments
 
     def _tma_operands(self) -> tuple[View, View] | None:
         window = self.window
@@ -72,21 +75,18 @@ class Wgrad(ConvStep[WgradConfig]):
         groups_align = window.groups == 1 or group_bytes % DEFAULT_ALIGNMENT == 0
         return (x, dy) if x and dy and groups_align else None
 
-    def _with_tma(self, config: WgradConfig) -> tuple[str, int, dict[str, Any]]:
+    def _with_tma(self, config: WgradConfig, steps: int) -> tuple[str, dict[str, Any]]:
         if not (operands := self._tma_operands()):
             raise unsupported(NEEDS_TMA)
         window, (x, dy) = self.window, operands
-        box = box_of(window, config.k)
-        boxes = window.box_count(box)
-        taps = window.axes[-1].taps if config.tap_row else 1
+        box = Box(*map(int, box_of(window, config.k, config.line)))
         arguments = {
             **window_arguments(window, box),
             "x": box_descriptor(x, box, config.n),
             "dy": box_descriptor(dy, box, config.m),
-            "boxes": size(boxes),
-            "boxes_per_split": size(cdiv(boxes, config.splits)),
+            "boxes": size(window.box_count(box)),
+            "boxes_per_split": size(steps),
             "BOX": tuple(box),
-            "TAPS": taps,
+            "TAPS": config.taps_per_tile(window),
         }
-        tiles = window.groups * cdiv(window.c_out, config.m) * cdiv(window.c_in, config.n) * window.taps // taps
-        return "wgrad_tma", tiles, arguments
+        return "wgrad_tma", arguments

@@ -1,5 +1,6 @@
 """What the case table cannot say of the convolution kernels: their variants, launches, workspace and tile rules."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -7,12 +8,20 @@ import numpy as np
 import pytest
 import torch
 
-from hipdnn_core import ConvolutionMode, DataType, Device, DeviceKind, GraphError, find_device, find_target
+from hipdnn_core import (
+    ConvolutionMode,
+    DataType,
+    Device,
+    DeviceKind,
+    GraphError,
+    ReductionMode,
+    find_device,
+    find_target,
+)
 from hipdnn_core.engines.gpu import engine
 from hipdnn_core.engines.gpu.backend import build as building
 from hipdnn_core.engines.gpu.ir import windows
-from hipdnn_core.engines.gpu.ops.conv import addressing
-from hipdnn_core.engines.gpu.ops.conv import lowering as convolution
+from hipdnn_core.engines.gpu.ops.conv import addressing, staging
 from hipdnn_core.engines.gpu.ops.resample import lowering as resample
 from hipdnn_core.testing import build_for, run_plan
 from hipdnn_core.testing.cases import CASES
@@ -43,8 +52,8 @@ def hopper(device):
 
 @pytest.fixture
 def copies_always_pay(monkeypatch):
-    monkeypatch.setattr(convolution, "WORTH_A_COPY", 0)
-    monkeypatch.setattr(convolution, "_LEAST_WORK", 0)
+    monkeypatch.setattr(staging, "WORTH_A_COPY", 0)
+    monkeypatch.setattr(staging, "_LEAST_WORK", 0)
 
 
 SHAPES = {
@@ -59,19 +68,13 @@ VARIANTS = [
     ("conv_fprop", "copy+swap+store", 1),
     ("conv_fprop", "copy", 1),
     ("conv_dgrad", "copy+store", 1),
+    ("conv_dgrad", "tma+line+swap", 3),
     ("conv_wgrad", "copy+row", 2),
 ]
 
 
-@pytest.mark.parametrize(
-    ("op", "variant", "splits", "shape"),
-    [
-        (*each, shape)
-        for each in VARIANTS
-        for shape in SHAPES
-        if (shape, *each[:2]) != ("strided", "conv_dgrad", "copy+store")
-    ],
-)
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("op", "variant", "splits"), VARIANTS)
 def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
     launched = kernels(checked_plan(case_of(op, SHAPES[shape]), hopper, knobs))
@@ -132,6 +135,15 @@ def test_planar_operands_are_copied_to_channels_last_where_that_pays(op, device)
 
 
 @pytest.mark.usefixtures("copies_always_pay")
+@pytest.mark.parametrize(("layout", "dtype"), [("packed", DataType.FP8_E4M3), ("permuted", DataType.HALF)])
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_odd_channels_are_padded_to_whole_loads_where_that_pays(op, layout, dtype, device):
+    plan = checked_plan(case_of(op, same(2, 6, 3, 19, stride=2), dtype, layout), device, {"splits": 1})
+    assert {"conv_fprop": "c4_k19", "conv_wgrad": "c4_k", "conv_dgrad": "_k3"}[op] in plan.explain()[-1].kernel
+    assert kernels(plan)[:2] == ["pointwise"] * 2
+
+
+@pytest.mark.usefixtures("copies_always_pay")
 @pytest.mark.parametrize("op", DIRECTIONS)
 def test_misaligned_buffers_need_no_more_workspace(op, device):
     checked_plan(case_of(op, SHAPES["same"]), device, skew=1)
@@ -168,21 +180,23 @@ def planned(op, problem, layout):
         (same(0, 56, 64, 64), "permuted"),
         (same(0, 14, 256, 256), "permuted"),
         (same(0, 28, 128, 128), "packed"),
-        (same(0, 56, 256, 64, taps=1), "permuted"),
+        (same(0, 28, 256, 64, taps=1), "permuted"),
         (same(0, 56, 128, 128, stride=2), "permuted"),
-        (same(0, 224, 3, 64, taps=7, stride=2), "permuted"),
+        (same(0, 112, 3, 64, taps=7, stride=2), "permuted"),
         (same(0, 28, 192, 192, taps=7, groups=192), "permuted"),
     ],
 )
-def test_a_new_batch_size_gives_the_same_code(problem, layout, op, arch):
+def test_batch_sizes_share_few_kernels(problem, layout, op, arch):
     def sources(batch):
         resized = replace(problem, x=(batch, *problem.x[1:]), y=(batch, *problem.y[1:]))
         steps = engine.plan_steps(planned(op, resized, layout), device, {})
         return [kernel.entry.source for kernel in building.build_kernels(steps, device, {})]
 
     device = find_device(f"interpreter:{arch}")
-    # A strided convolution's boxes lie along the batch, which must nearly fill them.
-    assert sources(128) == sources(255) == sources(96 if problem.stride == (1,) else 112)
+    large = 2**29 // max(math.prod(problem.x[1:]), math.prod(problem.y[1:]))
+    assert sources(large) == sources(large * 3 // 4 + 1)
+    main_kernels = {max(sources(batch), key=lambda source: len(source.text)) for batch in range(96, 256, 24)}
+    assert len(main_kernels) <= 4  # the best tile follows how many waves there are
 
 
 @pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad", "conv_wgrad"])
@@ -235,3 +249,51 @@ def test_infinities_and_nans_reach_only_the_windows_that_hold_them(name, device)
     x = case.inputs[1]
     x[0, 0], x[0, 1, 0, 0], x[1, 1, 2, 3], x[1, 2, -1, -1] = -np.inf, np.inf, np.nan, np.inf
     checked_plan(case, device)
+
+
+def poisoned(case, uid, *places):
+    for place, value in zip(places, [np.nan, np.inf, -np.inf]):
+        case.inputs[uid][place] = value
+    return case
+
+
+@pytest.mark.parametrize(
+    "knobs", [{}, {"variant": "swap", "splits": 2}, {"variant": "tma+swap", "tile_k": 16}], ids=str
+)
+@pytest.mark.parametrize("uid", [1, 2])
+@pytest.mark.parametrize("op", DIRECTIONS)
+def test_infinities_and_nans_stay_in_their_group(op, uid, knobs, hopper):
+    case = case_of(op, Problem((2, 32, 4, 4), (64, 4, 2, 2), (2, 64, 3, 3)), DataType.BFLOAT16)
+    if (op, uid) == ("conv_dgrad", 2):  # its edge would multiply such a weight by padding
+        case = case_of(op, Problem((2, 32, 4, 4), (64, 4, 1, 1), (2, 64, 4, 4)), DataType.BFLOAT16)
+    is_filter = uid == 2 and op != "conv_wgrad"
+    places = [(3, 1, 0, 0), (20, 0, 0, 0), (63, 3, 0, 0)] if is_filter else [(0, 5, 1, 1), (1, 17, 0, 2), (1, 31, 2, 0)]
+    checked_plan(poisoned(case, uid, *places), hopper, knobs)
+
+
+@pytest.mark.parametrize("dtype", [DataType.HALF, DataType.FLOAT, DataType.FP8_E4M3])
+def test_a_nan_stays_in_its_group_in_any_type(dtype, device):
+    checked_plan(poisoned(case_of("conv_fprop", same(2, 5, 48, 48, groups=6), dtype), 1, (1, 9, 2, 2)), device)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_nan_in_the_last_row_reaches_only_the_taps_that_read_it(groups, device):
+    case = poisoned(case_of("conv_wgrad", same(1, 11, 8, 8, groups=groups)), 1, (0, 0, 10, 3), (0, 1, 10, 10))
+    checked_plan(case, device)
+
+
+@pytest.mark.parametrize("name", ["max", "average_without_padding", "bilinear", "nearest"])
+def test_infinities_and_nans_in_a_gradient_reach_only_their_window(name, device):
+    case = CASES[f"resample_backward/{name}"].on(DataType.HALF, "permuted")
+    checked_plan(poisoned(case, 1, (0, 0, 0, 0), (0, 1, 1, 1), (1, 2, -1, -1)), device)
+
+
+@pytest.mark.parametrize("knobs", [{}, {"variant": "tma+swap+tma_store"}, {"variant": "tma", "splits": 2}], ids=str)
+@pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad"])
+def test_channel_sums_begin_in_the_epilogue(op, knobs, hopper):
+    problem, case = same(3, 8, 16, 24, stride=2), new_case(DataType.HALF, "permuted")
+    source, result = (problem.x, problem.y) if op == "conv_fprop" else (problem.y, problem.x)
+    image = getattr(case.graph, op)(case.input(source), case.input(problem.w), **problem.options(case)).set_dim(result)
+    case.output(case.graph.reduction(case.graph.abs(image), ReductionMode.ADD), (1, result[1], 1, 1), DataType.FLOAT)
+    plan = checked_plan(case, hopper, {"tile_m": 32, "tile_n": 16, "splits": 1} | knobs)
+    assert "splits" in knobs or plan.workspace_size < 2 * np.prod(result)  # half of what the terms would take

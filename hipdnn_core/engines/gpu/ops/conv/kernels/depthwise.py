@@ -74,7 +74,7 @@ def depthwise(
     m_ok, n_ok = m < strips, n < GROUPS * C_OUT
     image, strip = places_of(m, axes)
     place = strip[0], strip[1] * STRIP, strip[2]
-    origin = origin_of(place, phase, axes)
+    origin = origin_of(place, axes)
     accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * STRIP
     for step in tl.range(0, tl.minimum(tap_count(phase) // TAPS * C_IN, steps), loop_unroll_factor=UNROLL):
         tap, reach = _first_tap(step // C_IN, phase, axes, FLIPPED, TAPS)
@@ -115,8 +115,13 @@ def depthwise_wgrad(
     BN: tl.constexpr,
     SWAP: tl.constexpr,
     ACC: tl.constexpr,
+    WHOLE: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
-    """A program sums the weights of one step over its split's strips, and writes (split, filter, tap and channel)."""
+    """A program sums the weights of one step over its split's strips, and writes (split, filter, tap and channel).
+
+    The first WHOLE pixels of every strip are in the image.
+    """
     TILES_N: tl.constexpr = (GROUPS * C_OUT + BN - 1) // BN
     tile, phase = phase_of(tl.program_id(0).to(strips.dtype), axes)
     steps = tap_count(phase) // TAPS * C_IN
@@ -125,17 +130,20 @@ def depthwise_wgrad(
     n_ok, channel = n < GROUPS * C_OUT, n // C_OUT * C_IN + step % C_IN
     tap, reach = _first_tap(step // C_IN, phase, axes, FLIPPED, TAPS)
     accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * TAPS
-    for start in range(split * strips_per_split, tl.minimum(split * strips_per_split + strips_per_split, strips), BM):
+    first = split * strips_per_split
+    for start in tl.range(first, tl.minimum(first + strips_per_split, strips), BM, num_stages=STAGES):
         m = start + along(tl.arange(0, BM), SWAP)
         image, strip = places_of(m, axes)
         place = strip[0], strip[1] * STRIP, strip[2]
-        origin, m_ok = origin_of(place, phase, axes), m < strips
+        origin, m_ok = origin_of(place, axes), m < strips
         column = _read_column(x, X, image, origin, reach, channel, m_ok, n_ok, axes, (STRIP - 1) * STRIDE + TAPS, ACC)
         for at in tl.static_range(STRIP):
             pixel, inside = pixel_of(image, (place[0], place[1] + at, place[2]), axes)
             gradients, sums = DY(dy, pixel, n, m_ok & inside, n_ok).to(ACC), ()
             for down in tl.static_range(TAPS):
-                sums += (accs[down] + column[at * STRIDE + down] * gradients,)
+                added = accs[down] + column[at * STRIDE + down] * gradients
+                # Past the image the gradient is 0, but the source may be real, and infinite.
+                sums += (tl.where(inside, added, accs[down]) if at >= WHOLE else added,)
             accs = sums
     for down in tl.static_range(TAPS):
         r = tap[1] - down if FLIPPED else tap[1] + down

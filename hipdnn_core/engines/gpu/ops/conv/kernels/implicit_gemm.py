@@ -2,6 +2,9 @@
 
 The filter is read as (group, three taps, c_out, c_in), and results are written as (split, pixel, channel). With
 SWAP the GEMM is transposed, which puts the pixels along the side that the matrix units take in one piece.
+
+MERGED groups count as one, with a block-diagonal filter. Its zeros would turn one group's infinity or NaN into NaNs in
+the others, so a tile that ends up with a NaN is computed again, a group at a time.
 """
 
 import triton
@@ -12,7 +15,9 @@ from ...gemm.kernels.scheduling import remap_xcd
 from .windows import (
     along,
     box_at,
+    corner,
     flat_tap,
+    load_box,
     origin_of,
     phase_of,
     pixel_of,
@@ -37,6 +42,28 @@ def _tap_and_channel(start, gemm_k, C_IN: tl.constexpr, BK: tl.constexpr, LAST: 
 
 
 @triton.jit
+def _passes(acc, MERGED: tl.constexpr, AGAIN: tl.constexpr):
+    """How often the loop along K runs: first once for all groups, and AGAIN once for each if there is a NaN."""
+    if AGAIN:
+        total = tl.sum(acc)
+        passes = tl.where(total != total, MERGED, 0)
+    else:
+        passes = 1
+    return passes
+
+
+@triton.jit
+def _of_group(own, channel, CHANNELS: tl.constexpr, MERGED: tl.constexpr):
+    return channel // (CHANNELS // MERGED) == own
+
+
+@triton.jit
+def _part(tile_m, split, splits):
+    """The writer's first coordinate: where split-K keeps a partial result, or else a fused reduction a tile's total."""
+    return tl.where(splits > 1, split, tile_m)
+
+
+@triton.jit
 def implicit_gemm(
     x,
     X: tl.constexpr,
@@ -52,6 +79,7 @@ def implicit_gemm(
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
+    MERGED: tl.constexpr,
     PHASED: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -72,23 +100,31 @@ def implicit_gemm(
     n = tile % TILES_N * BN + along(tl.arange(0, BN), not SWAP)
     m_ok, n_ok = m < places, n < C_OUT if C_OUT % BN else True
     image, place = places_of(m, axes)
-    origin, gemm_k = origin_of(place, phase, axes), tap_count(phase) * C_IN
+    origin, gemm_k = origin_of(place, axes), tap_count(phase) * C_IN
     acc = tl.zeros((BN, BM) if SWAP else (BM, BN), ACC)
-    for start in range(split * k_per_split, tl.minimum(split * k_per_split + k_per_split, gemm_k), BK):
-        index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, not SWAP)
-        reach = tap_at(index, phase, axes, FLIPPED)[1]
-        pixels = read_source(x, X, image, origin, reach, group * C_IN + channel, m_ok, ok, axes)
-        index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, SWAP)
-        t, r, s = tap_at(index, phase, axes, FLIPPED)[0]
-        weights = W(w, group, t, r, s, n, channel, n_ok & ok, True, True, True, True, True)
-        if SWAP:
-            acc = mma(weights, pixels, acc, PRECISION, PROMOTE)
-        else:
-            acc = mma(pixels, weights, acc, PRECISION, PROMOTE)
+    first_k = split * k_per_split
+    last_k = tl.minimum(first_k + k_per_split, gemm_k)
+    for AGAIN in tl.static_range(2 if MERGED > 1 else 1):
+        for own in range(_passes(acc, MERGED, AGAIN)):
+            part = tl.zeros_like(acc)
+            for start in tl.range(first_k, last_k, BK, num_stages=1 if AGAIN else None):
+                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, not SWAP)
+                reach = tap_at(index, phase, axes, FLIPPED)[1]
+                pixels = read_source(x, X, image, origin, reach, group * C_IN + channel, m_ok, ok, axes)
+                if AGAIN:
+                    pixels = tl.where(_of_group(own, channel, C_IN, MERGED), pixels, tl.zeros_like(pixels))
+                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, SWAP)
+                t, r, s = tap_at(index, phase, axes, FLIPPED)[0]
+                weights = W(w, group, t, r, s, n, channel, n_ok & ok, True, True, True, True, True)
+                if SWAP:
+                    part = mma(weights, pixels, part, PRECISION, PROMOTE)
+                else:
+                    part = mma(pixels, weights, part, PRECISION, PROMOTE)
+            acc = tl.where(_of_group(own, n, C_OUT, MERGED), part, acc) if AGAIN else part
     if PHASED:
         m, inside = pixel_of(image, target_of(place, phase, axes), axes)
         m_ok &= inside
-    Y(y, acc, split, m, group * C_OUT + n, True, m_ok, n_ok)
+    Y(y, acc, _part(tile // (TILES_N * GROUPS), split, splits), m, group * C_OUT + n, True, m_ok, n_ok)
 
 
 @triton.jit
@@ -101,9 +137,11 @@ def _fetch_weights(w, tap, group, n, channel, BN: tl.constexpr, BK: tl.constexpr
 
 
 @triton.jit
-def _box_tile(tile, axes, TILES_N: tl.constexpr, GROUPS: tl.constexpr, BOX: tl.constexpr):
-    image, place = box_at(tl.cast(tile, tl.int32) // (TILES_N * GROUPS), axes, BOX)
-    return tile % TILES_N, tile // TILES_N % GROUPS, image, place
+def _box_tile(tile, splits, axes, TILES_N: tl.constexpr, GROUPS: tl.constexpr, BOX: tl.constexpr):
+    rest = tl.cast(tile, tl.int32) // (TILES_N * GROUPS)
+    rest, phase = phase_of(rest, axes)
+    image, place = box_at(rest // splits, axes, BOX)
+    return tile % TILES_N, tile // TILES_N % GROUPS, phase, rest % splits, image, place
 
 
 @triton.jit
@@ -115,52 +153,71 @@ def implicit_gemm_tma(
     out,
     axes,
     tiles,
+    splits,
+    steps_per_split,
     GROUPS: tl.constexpr,
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
+    MERGED: tl.constexpr,
     BOX: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
     K_MAJOR: tl.constexpr,
     SWAP: tl.constexpr,
+    PERSISTENT: tl.constexpr,
     ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
 ):
     """TMA fetches a box of pixels for each tap, and its zero fill is the padding.
 
-    The kernel is persistent, and its loads run ahead into the next tile. With the descriptor `out`, Y only computes
-    the result, and TMA stores it.
+    A PERSISTENT program takes many tiles, and its loads run ahead into the next. With the descriptor `out`, Y only
+    computes the result, and TMA stores it.
     """
     BM: tl.constexpr = BOX[0] * BOX[1] * BOX[2] * BOX[3]
     TILES_N: tl.constexpr = (C_OUT + BN - 1) // BN
     STEPS: tl.constexpr = (C_IN + BK - 1) // BK
-    phase = phase_of(tl.program_id(0), axes)[1]
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
-        tile_n, group, image, place = _box_tile(tile, axes, TILES_N, GROUPS, BOX)
-        d, h, left = origin_of(place, phase, axes)
+    turns = tl.cdiv(tiles - tl.program_id(0), tl.num_programs(0))
+    for turn in tl.range(turns if PERSISTENT else 1, flatten=PERSISTENT):
+        tile = tl.program_id(0) + turn * tl.num_programs(0)
+        tile_n, group, phase, split, image, place = _box_tile(tile, splits, axes, TILES_N, GROUPS, BOX)
+        origin = origin_of(place, axes)
         acc = tl.zeros((BN, BM) if SWAP else (BM, BN), ACC)
-        for step in range(tap_count(phase) * STEPS):
-            index, channel = step // STEPS, step % STEPS * BK
-            tap, reach = tap_at(index, phase, axes, FLIPPED)
-            at = [d + reach[0], h + reach[1], left + reach[2], image, group * C_IN + channel]
-            pixels = x.load(at).reshape(BM, BK)
-            weights = _fetch_weights(w, flat_tap(tap, axes), group, tile_n * BN, channel, BN, BK, K_MAJOR)
-            if SWAP:
-                acc = mma(weights.T, pixels.T, acc, PRECISION, PROMOTE)
-            else:
-                acc = mma(pixels, weights, acc, PRECISION, PROMOTE)
+        first_step, steps = split * steps_per_split, steps_per_split
+        if not PERSISTENT:
+            steps = tl.minimum(tap_count(phase) * STEPS - first_step, steps)
+        for AGAIN in tl.static_range(2 if MERGED > 1 else 1):
+            for own in range(_passes(acc, MERGED, AGAIN)):
+                part = tl.zeros_like(acc)
+                for step in tl.range(steps, num_stages=1 if AGAIN else None):
+                    index, channel = (first_step + step) // STEPS, (first_step + step) % STEPS * BK
+                    tap, reach = tap_at(index, phase, axes, FLIPPED)
+                    pixels = load_box(x, image, origin, reach, group * C_IN + channel, BOX)
+                    if AGAIN:
+                        is_own = _of_group(own, channel + tl.arange(0, BK)[None, :], C_IN, MERGED)
+                        pixels = tl.where(is_own, pixels, tl.zeros_like(pixels))
+                    weights = _fetch_weights(w, flat_tap(tap, axes), group, tile_n * BN, channel, BN, BK, K_MAJOR)
+                    if SWAP:
+                        part = mma(weights.T, pixels.T, part, PRECISION, PROMOTE)
+                    else:
+                        part = mma(pixels, weights, part, PRECISION, PROMOTE)
+                if AGAIN:
+                    is_own = _of_group(own, tile_n * BN + along(tl.arange(0, BN), not SWAP), C_OUT, MERGED)
+                    part = tl.where(is_own, part, acc)
+                acc = part
         finished += tl.num_programs(0)
-        tile_n, group, image, place = _box_tile(finished, axes, TILES_N, GROUPS, BOX)
+        tile_n, group, phase, split, image, place = _box_tile(finished, splits, axes, TILES_N, GROUPS, BOX)
         d, h, left = place
         row, n = along(tl.arange(0, BM), SWAP), tile_n * BN + along(tl.arange(0, BN), not SWAP)
         images, row = image + row % BOX[0], row // BOX[0]
-        target = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + row % BOX[3]
-        pixel, inside = pixel_of(images, target, axes)
-        value = Y(y, acc, 0, pixel, group * C_OUT + n, True, inside & (images < x.shape[3]), n < C_OUT)
+        places = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + row % BOX[3]
+        pixel, inside = pixel_of(images, target_of(places, phase, axes), axes)
+        inside &= images < x.shape[0 if BOX[0] == 1 else 3]
+        number = _part(finished // (TILES_N * GROUPS), split, splits)
+        value = Y(y, acc, number, pixel, group * C_OUT + n, True, inside, n < C_OUT)
         if out is not None:
-            stored = (value.T if SWAP else value).reshape(BOX[1], BOX[2], BOX[3], BOX[0], BN)
-            out.store([d, h, left, image, group * C_OUT + tile_n * BN], stored)
+            stored = (value.T if SWAP else value).reshape(out.block_shape)
+            out.store(corner(image, place, group * C_OUT + tile_n * BN, BOX), stored)

@@ -69,6 +69,23 @@ def box_at(index, axes, BOX: tl.constexpr):
 
 
 @triton.jit
+def corner(image, place, channel, BOX: tl.constexpr):
+    """A box's coordinates in a descriptor of `addressing.box_descriptor`."""
+    if BOX[0] == 1:
+        at = [image, place[0], place[1], place[2], channel]
+    else:
+        at = [place[0], place[1], place[2], image, channel]
+    return at
+
+
+@triton.jit
+def load_box(x, image, origin, reach, channel, BOX: tl.constexpr):
+    """As (pixel, channel)."""
+    box = x.load(corner(image, (origin[0] + reach[0], origin[1] + reach[1], origin[2] + reach[2]), channel, BOX))
+    return box.reshape(BOX[0] * BOX[1] * BOX[2] * BOX[3], box.shape[4])
+
+
+@triton.jit
 def _phase(index, axis):
     number = index % axis.live_phases
     lead = (number + axis.phases - axis.padding % axis.phases) % axis.phases
@@ -102,7 +119,8 @@ def tap_along(index, phase, axis, FLIPPED: tl.constexpr):
     rest = tl.where(phase.taps == most, index // most, index // tl.maximum(most - 1, 1))
     count = index - rest * phase.taps
     tap = phase.first_tap + count * axis.gap
-    return rest, axis.taps - 1 - tap if FLIPPED else tap, count * (axis.dilation // (axis.phases // axis.gap))
+    reach = phase.source + count * (axis.dilation // (axis.phases // axis.gap))
+    return rest, axis.taps - 1 - tap if FLIPPED else tap, reach
 
 
 @triton.jit
@@ -120,13 +138,13 @@ def flat_tap(tap, axes):
 
 
 @triton.jit
-def origin_of(place, phase, axes):
-    """The source of a window's first tap."""
-    return (
-        place[0] * axes[0].stride + phase[0].source,
-        place[1] * axes[1].stride + phase[1].source,
-        place[2] * axes[2].stride + phase[2].source,
-    )
+def origin_of(place, axes):
+    """Where a window would start without padding.
+
+    The padding is left to the taps' distances. So an address stays at or above 0 if the compiler moves the part that
+    all lanes share to the base, as it may for buffer loads.
+    """
+    return place[0] * axes[0].stride, place[1] * axes[1].stride, place[2] * axes[2].stride
 
 
 @triton.jit
