@@ -1,3 +1,4 @@
+import errno
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,3 +82,12 @@ def test_the_command_shows_each_target_and_clears_only_our_files(folder, capsys)
         f"Removed 4 file(s), 0.40 MB, from {folder}",
     ]
     assert [path for path in folder.rglob("*") if path.is_file()] == [own]
+
+
+def test_a_cache_on_a_read_only_file_system_is_read_in_silence(folder, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    key = store("a")
+    monkeypatch.setattr(os, "utime", refuse)
+    assert disk_cache.read("kernels", key) == bytes(100_000) and not caplog.messages
