@@ -3,7 +3,6 @@
 import hashlib
 import linecache
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -15,6 +14,7 @@ from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource
 
 from ....graph.errors import ErrorCode, GraphError
+from ....runtime.forks import ForkSafeLock
 from ....runtime.targets import Target
 from ....runtime.tensor_maps import MapFormat
 from ..codegen.entry import Source
@@ -24,7 +24,7 @@ from .variables import code_variables
 _AMD_OPTIONS = {"llvm_fn_attrs": "amdgpu-no-hostcall-ptr"}
 """No kernel calls the host, but with Triton 3.8's asynchronous copies LLVM cannot tell, and asks for a hostcall buffer.
 HIP refuses that where PCIe atomics are off. Older Tritons ignore the option."""
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _CACHE_FAILURES = OSError, ValueError, KeyError
 _ELF_HEADER = struct.Struct("<4s28xQQ6x4H")
 """The magic, the offsets of the segments' and the sections' tables, and then the entry size and count of each."""
