@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from ...graph.model import OpGraph
 from ...graph.types import DataType
-from ...runtime.device import Device
+from ...runtime.device import Device, DeviceKind
 from ..interface import BehaviorNote, Candidate, Engine, NumericalNote, Plan
 from ..knobs import WORKSPACE_LIMIT, KnobValue
 from ..support import check_nodes
@@ -70,7 +71,10 @@ class GpuEngine(Engine):
         return tuned_knobs(graph, device, lambda: plan_steps(graph, device, {})) if has_winners() else None
 
     def load(self, graph: OpGraph, device: Device, payload: bytes) -> Plan:
-        return GpuPlan.from_payload(graph, device, payload)
+        plan, uncompiled = GpuPlan.from_payload(graph, device, payload), Device(DeviceKind.INTERPRETER, device.target)
+        if plan.schedule.in_place is None:
+            plan.replanned = cache(lambda: build_plan(plan_steps(graph, uncompiled, {}), uncompiled, {}))
+        return plan
 
 
 def plan_steps(

@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -220,6 +221,19 @@ def test_a_stored_plan_knows_what_it_may_overwrite(device, copies):
 
     check(accumulate, device, change=reloaded)
     assert not copies
+
+
+@pytest.mark.parametrize(("declare", "count"), [(accumulate, 0), (add_and_norm, 0), (plus_its_transpose, 1)])
+def test_so_does_one_that_was_stored_without_that(device, copies, declare, count):
+    def as_released(executable):
+        line, _, codes = executable.plan.payload().partition(b"\n")
+        header = {key: value for key, value in json.loads(line).items() if key != "in_place"}
+        graph, engine = executable.graph, executable.engine
+        plan = engine.load(graph, device, json.dumps(header).encode() + b"\n" + codes)
+        return type(executable)(graph, engine, {}, device, plan)
+
+    check(declare, device, change=as_released)
+    assert len(copies) == count
 
 
 def test_a_copy_is_refused_during_a_capture(device, monkeypatch):

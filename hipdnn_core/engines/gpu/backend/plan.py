@@ -3,8 +3,8 @@
 import ctypes
 import json
 from bisect import bisect
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
@@ -46,8 +46,9 @@ class Schedule:
     """Slot and uid."""
     workspace_size: int
     steps: list[PlanStep]
-    in_place: list[Sequence[int]] = field(default_factory=list)
-    """The uids of an output and an input that may have one address, though one kernel is given both."""
+    in_place: list[Sequence[int]] | None = None
+    """The uids of an output and an input that may have one address, though one kernel is given both. None in
+    the plans of release 0.1.0."""
 
 
 def scalar_bits(tensor: TensorAttributes, addresses: Mapping[int, int]) -> int:
@@ -59,6 +60,8 @@ def scalar_bits(tensor: TensorAttributes, addresses: Mapping[int, int]) -> int:
 
 class GpuPlan(Plan):
     assumes_alignment = True
+    replanned: "Callable[[], GpuPlan] | None" = None
+    """For a schedule without `in_place`: today's plan of the graph, not compiled."""
 
     def __init__(self, graph: OpGraph, device: Device, schedule: Schedule, binaries: list[Binary]) -> None:
         self.schedule, self.binaries, self.workspace_size = schedule, binaries, schedule.workspace_size
@@ -91,7 +94,12 @@ class GpuPlan(Plan):
         writes, reads = self._calls_by_uid.get(output), self._calls_by_uid.get(input)
         if not (writes and reads) or reads[-1] < writes[0]:
             return Sharing.ANYHOW
-        return Sharing.IN_PLACE if (output, input) in map(tuple, self.schedule.in_place) else Sharing.NEVER
+        pairs = self.schedule.in_place
+        if pairs is None and self.replanned:
+            today = self.replanned()
+            if len(set(today._calls_by_uid.get(input, ()))) == len(set(reads)):  # or it reads the input in another way
+                pairs = today.schedule.in_place
+        return Sharing.IN_PLACE if (output, input) in map(tuple, pairs or ()) else Sharing.NEVER
 
     def kernels(self) -> Mapping[str, bytes]:
         return {binary.key: binary.to_bytes() for binary in self.binaries if binary.key}
