@@ -1,6 +1,7 @@
 """The engine that runs graphs as fused Triton kernels."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 
@@ -48,7 +49,8 @@ class GpuEngine(Engine):
         if tuned := tuned_knobs(graph, device, lambda: planner):
             offers = [Candidate("tuned", tuned, frozenset(notes)), *(each for each in offers if each.knobs != tuned)]
         if DataType.FLOAT in types and planner.target.has_tf32:
-            offers.append(Candidate("tf32", {"tf32": 1}, frozenset({*notes, NumericalNote.DOWN_CONVERT_INPUTS})))
+            tf32 = Candidate("tf32", {"tf32": 1}, frozenset({*notes, NumericalNote.DOWN_CONVERT_INPUTS}))
+            offers.insert(0 if os.environ.get("HIPDNN_ALLOW_TF32") == "1" else len(offers), tf32)
         self._offered = planner
         return offers
 
