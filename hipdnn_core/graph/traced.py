@@ -184,6 +184,11 @@ def _plain(value: Any) -> Any:
     return value.value if type(value) is Traced else value
 
 
+def untraced(value: Any) -> Any:
+    """The plain number, without a guard: only for a choice that stays valid for any other number."""
+    return _plain(value)
+
+
 def traceable(function: Function) -> Function:
     """Has a pure function of numbers, which returns one, recorded as a single step instead of pinning its arguments."""
 

@@ -60,6 +60,11 @@ class Target:
         return self.is_amd
 
     @property
+    def has_scaled_mma(self) -> bool:
+        """Whether the matrix units take MXFP4 and MXFP8 with their scales."""
+        return self.arch == "gfx950"
+
+    @property
     def mixes_fp8_types(self) -> bool:
         """Whether one matrix instruction takes an E4M3 and an E5M2 operand."""
         return self.family != "rdna"

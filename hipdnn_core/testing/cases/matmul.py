@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import numpy as np
+
 from ...graph.types import DataType
 from .table import FLOATS, Builder, case
 
@@ -55,6 +57,16 @@ def integers(c: Builder) -> None:
 def fp8_scaled(c: Builder) -> None:
     product = c.graph.matmul(c.input((1, 48, 128)), c.input((1, 128, 32), DataType.FP8_E4M3))
     c.output(c.graph.mul(product, c.input((1, 1, 1), DataType.FLOAT)), (1, 48, 32), DataType.BFLOAT16)
+
+
+@case("matmul", FP8, ("packed",))
+def every_fp8_code(c: Builder) -> None:
+    """A row for each, with minus zero, the NaNs and the infinities."""
+    codes = np.zeros((1, 256, 32), np.uint8)
+    codes[0, :, 5] = np.arange(256)
+    a = c.input(codes.shape, values=codes.view(c.dtype.numpy))
+    b = c.input((1, 32, 16), values=np.resize([1, -0.0, 2, -0.5, 0.25], (1, 32, 16)))
+    c.output(c.graph.matmul(a, b), (1, 256, 16), DataType.FLOAT)
 
 
 @case("matmul", (DataType.HALF,))

@@ -94,6 +94,19 @@ def int4_weights(c: Builder) -> None:
     c.output(c.graph.moe_grouped_matmul(token, weight.set_data_type(c.dtype), _offsets(c)), (1, 90, 40))
 
 
+@case("moe_grouped_matmul", (DataType.FP4_E2M1, DataType.FP8_E4M3), ("packed",))
+def mx_gather(c: Builder) -> None:
+    def dequantized(dims: Sequence[int], strides: Sequence[int], blocks: Sequence[int]) -> Any:
+        counts = [size // block for size, block in zip(dims, (1, *blocks))]
+        scales = c.input(counts, DataType.FP8_E8M0, 2.0 ** c.random.integers(-3, 3, counts))
+        return c.graph.block_scale_dequantize(c.input(dims, strides=strides), scales, blocks)
+
+    token = dequantized((1, 45, 160), (7200, 160, 1), [1, 32])
+    weight = dequantized((3, 160, 40), (6400, 1, 160), [32, 1])
+    routing = {"token_index": _column(c, c.random.integers(-1, 47, 90)), "mode": MoeGroupedMatmulMode.GATHER}
+    c.output(c.graph.moe_grouped_matmul(token, weight, _offsets(c), **routing), (1, 90, 40), DataType.FLOAT)
+
+
 @case("moe_grouped_matmul_bwd")
 def expert_per_group(c: Builder) -> None:
     c.output(c.graph.moe_grouped_matmul_bwd(c.input((1, 90, 40)), c.input((1, 90, 48)), _offsets(c)), (6, 48, 40))

@@ -88,6 +88,24 @@ def int4_weights(c: Builder) -> None:
     c.output(c.graph.matmul(x, weights.set_data_type(c.dtype)), (1, 9, 40))
 
 
+@case("block_scale_dequantize", (E4M3, FP4), ("packed",))
+def mx_plain_scales(c: Builder) -> None:
+    """MXFP4 weights, and a K that ends within a block."""
+    a, b = c.input((1, 40, 592)), c.input((1, 592, 24), FP4, strides=(14208, 1, 592))
+    a_scales, b_scales = _scales(c, (1, 40, 19), E8M0), _scales(c, (1, 19, 24), E8M0, (456, 1, 19))
+    dequantize = c.graph.block_scale_dequantize
+    product = c.graph.matmul(dequantize(a, a_scales, [1, 32]), dequantize(b, b_scales, [32, 1]))
+    c.output(product, (1, 40, 24), DataType.FLOAT)
+
+
+@case("block_scale_dequantize", (DataType.INT4, FP4, DataType.INT8), ("packed",))
+def linear_layer_weights(c: Builder) -> None:
+    """With K innermost."""
+    x, weights = c.input((1, 9, 608), DataType.BFLOAT16), c.input((1, 608, 72), strides=(43776, 1, 608))
+    weights = c.graph.block_scale_dequantize(weights, _scales(c, (1, 10, 72), DataType.HALF), [64, 1])
+    c.output(c.graph.matmul(x, weights.set_data_type(DataType.BFLOAT16)), (1, 9, 72), DataType.BFLOAT16)
+
+
 def _quantized(c: Builder, dims: Sequence[int], block: int, axis: int, types: tuple[DataType, DataType]) -> None:
     y, scale = c.graph.block_scale_quantize(_spread_input(c, dims), block, axis)
     c.output(y, dims, types[0], precision=EXACT)

@@ -1,7 +1,7 @@
 """Runs a kernel on host memory in Triton's interpreter, which is how its logic is tested without a GPU.
 
 The language is patched only for the length of a call, so the same process can also compile. Triton 3.6's interpreter
-treats bfloat16 and fp8 as raw bits and lacks libdevice; both are mended here.
+treats bfloat16 and fp8 as raw bits and lacks libdevice and `dot_scaled`; all that is mended here.
 """
 
 import itertools
@@ -28,6 +28,7 @@ _AS_BITS = {
     tl.float8e4b8: ml_dtypes.float8_e4m3fnuz,
     tl.float8e5b16: ml_dtypes.float8_e5m2fnuz,
 }
+_MX_TYPES = {"e2m1": ml_dtypes.float4_e2m1fn, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 _LIBDEVICE = {"tan": np.tan, "tanh": np.tanh, "pow": np.power, "fmod": np.fmod, "expm1": np.expm1, "log1p": np.log1p}
 
 
@@ -70,6 +71,9 @@ def _mend(scope: Any) -> None:
         scope.set_attr(InterpreterBuilder, name, _cast)
     scope.set_attr(InterpreterBuilder, "create_dot", _dot)
     scope.set_attr(InterpreterBuilder, "create_fma", _fma)
+    named_to_ir = tl.dtype.to_ir
+    scope.set_attr(tl.dtype, "to_ir", lambda kind, builder: kind if kind.is_fp8() else named_to_ir(kind, builder))
+    scope.set_attr(tl, "dot_scaled", _dot_scaled)
     scope.set_attr(InterpreterBuilder, "get_bf16", lambda _, value: _handle(np.array([value]), tl.bfloat16))
     scope.set_attr(InterpreterBuilder, "binary_op", _binary)
     scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
@@ -105,7 +109,10 @@ def _handle(numbers: np.ndarray, kind: Any) -> Any:
 
 
 def _cast(_: Any, source: Any, kind: Any, rounding: Any = None) -> Any:
-    return _handle(_numbers(source), kind.scalar)
+    numbers = _numbers(source)
+    if kind.scalar == tl.bfloat16 and getattr(rounding, "name", "") == "RTZ":
+        numbers = np.where(np.isnan(numbers), numbers, (numbers.view(np.uint32) & 0xFFFF0000).view(np.float32))
+    return _handle(numbers, kind.scalar)
 
 
 def _dot(_: Any, a: Any, b: Any, total: Any, *precision: Any) -> Any:
@@ -116,6 +123,19 @@ def _dot(_: Any, a: Any, b: Any, total: Any, *precision: Any) -> Any:
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Triton's own rounds the product, which hides what a GPU does."""
     return _handle(_numbers(a).astype(np.float64) * _numbers(b) + _numbers(c), c.dtype.scalar)
+
+
+def _dot_scaled(a: Any, a_scales: Any, a_format: Any, b: Any, b_scales: Any, b_format: Any, total: Any) -> Any:
+    left, right = _mx_rows(a.handle.data, a_scales, a_format), _mx_rows(b.handle.data.T, b_scales, b_format)
+    return tl.tensor(TensorHandle((left @ right.T + total.handle.data).astype(np.float32), tl.float32), total.type)
+
+
+def _mx_rows(codes: np.ndarray, scales: Any, form: Any) -> np.ndarray:
+    kind = _MX_TYPES[getattr(form, "value", form)]
+    if kind is ml_dtypes.float4_e2m1fn:
+        codes = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)
+    powers = scales.handle.data.view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    return codes.view(kind).astype(np.float64) * powers.repeat(codes.shape[1] // powers.shape[1], 1)
 
 
 def _binary(builder: Any, a: Any, b: Any, operation: Callable[..., np.ndarray]) -> Any:

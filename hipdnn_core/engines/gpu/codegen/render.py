@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..ir.expressions import Apply, Cast, Constant, Expr, RoundUp, Truncate
+from ..ir.expressions import Apply, Cast, Constant, Decode, Expr, RoundUp, Truncate
 from ..ir.primitives import Op
 from . import storage
 
@@ -81,6 +81,8 @@ def operation(value: Expr, operands: Sequence[str]) -> str:
             return f"tl.full((), {literal(value.value)}, {carrier})"
         case Cast():
             return storage.convert(operands[0], value.operands[0].dtype, value.dtype)
+        case Decode():
+            return storage.decode(operands[0], value.dtype)
         case Truncate():
             return f"{operands[0]}.to({carrier})"
         case RoundUp():

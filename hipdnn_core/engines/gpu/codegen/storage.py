@@ -66,6 +66,11 @@ def load(pointer: str, offset: str, mask: str, dtype: DataType, bits: int) -> st
         stored = f"narrow.load_bits({pointer}, {offset}, {mask}, {bits})"
     else:
         stored = f"tl.load({pointer} + ({offset}), {mask}, 0)"
+    return decode(stored, dtype)
+
+
+def decode(stored: str, dtype: DataType) -> str:
+    """From what memory holds to a value."""
     if dtype == DataType.BOOLEAN:
         return f"({stored} != 0)"
     if dtype == DataType.INT4:

@@ -17,17 +17,37 @@ serve("cdna", ElementwiseTable(origin=_FROM_HOPPER, threads=256))
 serve("cdna", ReductionTable(origin=_FROM_HOPPER, row_registers=40960, resident_threads=1024, fewest_threads=256))
 
 _FROM_AITER = Borrowed("AITER's published tiles, cut down until they compile without spills")
-_MMA_TILES = (
-    Tile(256, 128, 128, 8, 2),
-    Tile(128, 128, 128, 4, 2),
+_SMALL_TILES = (
+    Tile(128, 128, 128, 4, 2, speed=0.8),
     Tile(128, 64, 128, 4, 2),
-    Tile(64, 64, 128, 4, 2),
+    Tile(64, 64, 256, 4, 2),
     Tile(64, 16, 256, 4, 2),
     Tile(32, 64, 256, 4, 2),
     Tile(16, 64, 256, 4, 2),
 )
-serve("cdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, mfma_size=16))
-serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
+_TILES = (Tile(256, 256, 128, 8, 2), Tile(256, 128, 128, 8, 2, speed=0.9), *_SMALL_TILES)
+_MI200 = MmaTable(
+    origin=_FROM_AITER, tiles=_TILES, mfma_size=16, multiplies=512, load_cycles=1500, cache_bytes=32, memory_bytes=7.5
+)
+_MI300 = replace(
+    _MI200,
+    tiles=(*_TILES, Tile(16, 16, 512, 4, 2)),
+    byte_tiles=_TILES[1:],  # Triton has no ping-pong schedule for 256 x 256 of them
+    multiplies=1024,
+    memory_bytes=6.5,
+)
+_MI350 = replace(
+    _MI200,
+    tiles=(*_TILES, Tile(32, 32, 512, 4, 3), Tile(16, 16, 512, 4, 3)),  # its LDS has room for a third stage
+    # The scales take registers and two more barriers, so two small programs do better than one large one.
+    mx_tiles=(Tile(128, 128, 128, 4, 2), Tile(64, 64, 128, 4, 2), Tile(32, 64, 256, 4, 2), Tile(16, 64, 256, 4, 2)),
+    multiplies=2048,
+    memory_bytes=10.5,
+)
+serve("gfx90a", _MI200)
+serve("cdna", _MI300)
+serve("gfx950", _MI350)
+serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=256 * 256))
 
 _ATTENTION = AttentionTable(
     origin=_FROM_AITER,

@@ -18,7 +18,7 @@ _MMA_TILES = (
     Tile(64, 64, 64, 4, 2),
     Tile(32, 32, 64, 4, 2),
 )
-serve("generic", MmaTable(origin=_SMALLEST, tiles=_MMA_TILES))
+serve("generic", MmaTable(origin=_SMALLEST, tiles=_MMA_TILES, multiplies=512, memory_bytes=8))
 serve("generic", MoeTable(origin=_SMALLEST, largest_tile=128 * 128))
 serve("generic", ConvTable(origin=_SMALLEST))
 serve(

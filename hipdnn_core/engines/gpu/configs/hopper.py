@@ -19,21 +19,43 @@ serve(
     ),
 )
 
-_MMA_TILES = (
-    Tile(128, 256, 128, 8, 3),
-    Tile(256, 128, 128, 8, 3),
-    Tile(128, 128, 128, 4, 4),
-    Tile(256, 64, 128, 4, 4),
-    Tile(128, 64, 128, 4, 4),
-    Tile(64, 128, 128, 4, 4),
-    Tile(64, 64, 256, 4, 4),
-    Tile(64, 32, 256, 4, 4),
-    Tile(64, 16, 256, 4, 4),
-    Tile(32, 64, 256, 4, 4),
-    Tile(16, 128, 256, 4, 4),
-    Tile(16, 64, 512, 4, 4),
+serve(
+    "hopper",
+    MmaTable(
+        origin=_H100,
+        tiles=(
+            Tile(128, 256, 128, 8, 3),
+            Tile(256, 128, 128, 8, 3, speed=0.95),
+            Tile(128, 128, 128, 4, 4),
+            Tile(256, 64, 128, 4, 4),
+            Tile(64, 128, 128, 4, 4),
+            Tile(128, 64, 128, 4, 4),
+            Tile(64, 64, 256, 4, 4),
+            Tile(64, 32, 256, 4, 4),
+            Tile(64, 16, 256, 4, 4),
+            Tile(32, 64, 256, 4, 4),
+            Tile(16, 128, 256, 4, 4),
+            Tile(16, 64, 512, 4, 4),
+        ),
+        split_tiles=(
+            Tile(128, 128, 128, 8, 3),
+            Tile(128, 64, 128, 4, 3),
+            Tile(64, 64, 128, 4, 3),
+            Tile(64, 16, 128, 4, 3),
+            Tile(16, 64, 256, 4, 3),
+        ),
+        computed_tiles=(
+            Tile(128, 128, 128, 8, 3),
+            Tile(64, 128, 256, 4, 3),
+            Tile(64, 64, 256, 4, 3),
+            Tile(64, 32, 512, 4, 3),
+            Tile(64, 16, 512, 4, 3),
+        ),
+        mma_rows=64,
+        multiplies=2048,
+        memory_bytes=12.5,
+    ),
 )
-serve("hopper", MmaTable(origin=_H100, tiles=_MMA_TILES))
 serve("hopper", MoeTable(origin=_H100, largest_tile=128 * 256))
 
 _CONV_TILES = (

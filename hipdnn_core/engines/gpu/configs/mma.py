@@ -1,9 +1,11 @@
 """What the kernels on the matrix units share: operand types, tile shapes, and a cost model that ranks the tiles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import ClassVar, NamedTuple
 
+from ....graph.traced import traceable, untraced
 from ....graph.types import DataType
 from ....runtime.targets import Target
 from ..ir.dtypes import FNUZ_FP8, OCP_FP8, holds
@@ -14,17 +16,22 @@ from .tables import Table
 
 _LARGEST_FLOAT64_TILE = 64 * 64
 _FEWEST_STEPS_OF_A_SPLIT = 4
-_MANY_WAVES = 3
-"""Past this many, the last wave of tiles matters little, and ignoring it keeps one kernel for all large sizes."""
+_MANY_WAVES = 6
+"""Past this many, the last wave of tiles counts as half a wave, which keeps one kernel for all large sizes."""
 
-# The cost model's rates are an H100's, in cycles of one compute unit.
-_MMA_BYTES_PER_CYCLE = 4096
+_FEW_SPLITS = (2, 3, 4, 5, 6)
+"""Tried besides the counts that fill the compute units once, to even out the last wave."""
+_SPLIT_PRODUCTS = 6
+
+# The cost model's constants, in cycles of one compute unit, are fitted to an H100's times.
 _WIDE_MULTIPLIES_PER_CYCLE = 96
-_CACHE_BYTES_PER_CYCLE = 48
 _RESULTS_PER_CYCLE = 16
 _TILE_CYCLES = 500
 _LAUNCH_CYCLES = 4000
 _PARTIALS_PER_CYCLE = 2
+_RESIDENT_PROGRAMS = 4
+_OVERLAP = 4
+"""Two limits that act at once combine as the norm of this order."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Arithmetic:
     b: DataType
     accumulator: DataType
     precision: str = "ieee"
+    """Also `tf32`; `split`, for float32 as products of bfloat16 parts; or `mx`, for operands with block scales."""
 
     @classmethod
     def of(cls, a: Expr, b: Expr, accumulator: DataType, target: Target, tf32: bool) -> "Arithmetic":
@@ -51,11 +59,16 @@ class Arithmetic:
         for shared in (DataType.HALF, DataType.BFLOAT16):
             if all(holds(shared, dtype) for dtype in types):
                 return cls(shared, shared, DataType.FLOAT)
-        return cls(DataType.FLOAT, DataType.FLOAT, DataType.FLOAT, "tf32" if tf32 else "ieee")
+        exact = "ieee" if target.has_float32_mma else "split"
+        return cls(DataType.FLOAT, DataType.FLOAT, DataType.FLOAT, "tf32" if tf32 else exact)
 
     @property
     def bytes(self) -> int:
-        return self.a.bits // 8
+        return cdiv(self.bits, 8)
+
+    @property
+    def bits(self) -> int:
+        return max(self.a.bits, self.b.bits)
 
     @property
     def is_fp8(self) -> bool:
@@ -83,6 +96,12 @@ class MmaConfig(Config):
     splits: int = 1
 
 
+def tile_label(config: MmaConfig, arithmetic: Arithmetic) -> str:
+    """For a kernel's name."""
+    form = f"mxfp{arithmetic.bits}" if arithmetic.precision == "mx" else arithmetic.precision
+    return f"{form}_" * (form != "ieee") + f"{config.m}x{config.n}x{config.k}"
+
+
 @dataclass(frozen=True)
 class GemmProblem:
     batch: int
@@ -93,8 +112,8 @@ class GemmProblem:
     def tile_count(self, config: MmaConfig) -> int:
         return self.batch * cdiv(self.m, config.m) * cdiv(self.n, config.n)
 
-    def k_per_split(self, config: MmaConfig) -> int:
-        return cdiv(cdiv(self.k, config.k), config.splits) * config.k
+    def steps_per_split(self, config: MmaConfig) -> int:
+        return cdiv(cdiv(self.k, config.k), config.splits)
 
 
 class Tile(NamedTuple):
@@ -103,6 +122,8 @@ class Tile(NamedTuple):
     k_bytes: int
     warps: int
     stages: int
+    speed: float = 1
+    """Of its main loop, beside the best tile's, as far as the cost model does not see it."""
 
 
 _WIDE_TILES = (Tile(128, 64, 64, 8, 2), Tile(64, 64, 64, 4, 2), Tile(32, 32, 128, 4, 2), Tile(16, 32, 128, 2, 2))
@@ -111,44 +132,120 @@ _WIDE_TILES = (Tile(128, 64, 64, 8, 2), Tile(64, 64, 64, 4, 2), Tile(32, 32, 128
 @dataclass(frozen=True, kw_only=True)
 class MmaTable(Table):
     tiles: Sequence[Tile]
-    """For the arithmetic that `is_fast`."""
+    """For the arithmetic that `is_fast`, unless one of the next fields has tiles for it."""
+    byte_tiles: Sequence[Tile] = ()
+    mx_tiles: Sequence[Tile] = ()
+    split_tiles: Sequence[Tile] = _WIDE_TILES
+    computed_tiles: Sequence[Tile] = ()
+    """For a GEMM whose main loop computes A."""
     mfma_size: int = 0
+    mma_rows: int = 0
+    """If set, the fast matrix instruction has this many rows, and takes only A from registers."""
+    multiplies: int
+    """Of 16-bit operands, by one compute unit in a cycle."""
+    load_cycles: int = 1000
+    """The latency of a load while memory is busy."""
+    cache_bytes: float = 48
+    memory_bytes: float
+    """What the L2 cache, and what device memory, gives each compute unit in a cycle."""
+
+    def tiles_for(self, arithmetic: Arithmetic) -> Sequence[Tile]:
+        if not arithmetic.is_fast:
+            return self.split_tiles if arithmetic.precision == "split" else _WIDE_TILES
+        special = self.mx_tiles if arithmetic.precision == "mx" else self.byte_tiles if arithmetic.bytes == 1 else ()
+        return special or self.tiles
 
 
 def ranked_tiles(
-    problem: GemmProblem, arithmetic: Arithmetic, target: Target, largest: int = 2**15, may_split: bool = True
+    problem: GemmProblem,
+    arithmetic: Arithmetic,
+    target: Target,
+    largest: int = 2**15,
+    may_split: bool = True,
+    tiles: Sequence[Tile] = (),
 ) -> list[MmaConfig]:
-    """Tiles of at most `largest` results, by their estimated time."""
+    """These tiles, or else the target's, of at most `largest` results and by their estimated time."""
     table = MmaTable.of(target)
     largest = largest if arithmetic.bytes < 8 else _LARGEST_FLOAT64_TILE
-    shortest_k = 32 if arithmetic.bytes == 1 else 16
-
-    def cycles(config: MmaConfig) -> float:
-        return _estimated_cycles(problem, config, arithmetic, target)
-
-    configs = []
-    for tile in table.tiles if arithmetic.is_fast else _WIDE_TILES:
-        if tile.m * tile.n > largest:
-            continue
-        k = power_of_two(problem.k, shortest_k, max(tile.k_bytes // arithmetic.bytes, 16))
-        config = MmaConfig(tile.m, tile.n, k, warps=tile.warps, stages=tile.stages, mfma_size=table.mfma_size)
-        idle_share = target.compute_units // max(problem.tile_count(config), 1)
-        splits = min(idle_share, problem.k // (_FEWEST_STEPS_OF_A_SPLIT * k))
-        if may_split and splits > 1:
-            config = min(config, replace(config, splits=splits), key=cycles)
-        configs.append(config)
-    return sorted(configs, key=cycles)
+    allowed = tuple(tile for tile in tiles or table.tiles_for(arithmetic) if tile.m * tile.n <= largest)
+    model = _cost_model(allowed, arithmetic, target, may_split)
+    sizes = problem.batch, problem.m, problem.n, problem.k
+    # Only the best tile decides a class of sizes. The others are right for any size, in any order.
+    ranking = _ranking(model, *map(untraced, sizes))
+    best = int(_best(model, 0, *sizes)), _best(model, 1, *sizes)
+    return [model.config(allowed[place], problem.k, splits) for place, splits in (best, *ranking[1:])]
 
 
-def _estimated_cycles(problem: GemmProblem, config: MmaConfig, arithmetic: Arithmetic, target: Target) -> float:
-    """Each step along K is bound by the matrix units or by the cache."""
-    results = config.m * config.n
-    multiplies_per_cycle = _MMA_BYTES_PER_CYCLE / arithmetic.bytes if arithmetic.is_fast else _WIDE_MULTIPLIES_PER_CYCLE
-    per_k = max(results / multiplies_per_cycle, (config.m + config.n) * arithmetic.bytes / _CACHE_BYTES_PER_CYCLE)
-    per_tile = problem.k_per_split(config) * per_k + results / _RESULTS_PER_CYCLE + _TILE_CYCLES
-    programs, units = problem.tile_count(config) * config.splits, target.compute_units
-    cycles = per_tile * (programs / units if programs > _MANY_WAVES * units else cdiv(programs, units))
-    if config.splits > 1:
-        partials = config.splits * problem.batch * problem.m * problem.n
-        cycles += _LAUNCH_CYCLES + partials / (_PARTIALS_PER_CYCLE * units)
-    return cycles
+class CostModel:
+    """Estimates a GEMM's cycles from the matrix units, the cache, the latency of loads and device memory."""
+
+    def __init__(self, tiles: Sequence[Tile], arithmetic: Arithmetic, target: Target, may_split: bool) -> None:
+        self.tiles = tiles
+        self._may_split = may_split
+        self._target = target
+        self._table = MmaTable.of(target)
+        self._bytes = arithmetic.bits / 8
+        self._is_mx = arithmetic.precision == "mx"
+        if arithmetic.is_fast:
+            self._multiplies = self._table.multiplies * 2 / self._bytes
+        elif arithmetic.precision == "split":
+            self._multiplies = self._table.multiplies / _SPLIT_PRODUCTS / 2  # splitting takes as long again
+        else:
+            self._multiplies = _WIDE_MULTIPLIES_PER_CYCLE
+
+    def config(self, tile: Tile, k: int, splits: int = 1) -> MmaConfig:
+        shortest = 128 if self._is_mx else 32 if self._bytes == 1 else 16
+        step = power_of_two(k, shortest, max(int(tile.k_bytes / self._bytes), shortest))
+        mfma_size = 32 if self._is_mx and min(tile.m, tile.n) >= 128 else self._table.mfma_size
+        return MmaConfig(tile.m, tile.n, step, splits, warps=tile.warps, stages=tile.stages, mfma_size=mfma_size)
+
+    def best_split(self, problem: GemmProblem, tile: Tile) -> tuple[float, int]:
+        """The cycles, and the count of splits."""
+        config = self.config(tile, problem.k)
+        tiles, units = max(problem.tile_count(config), 1), self._target.compute_units
+        most = problem.k // (_FEWEST_STEPS_OF_A_SPLIT * config.k) if self._may_split and tiles < 2 * units else 1
+        counts = {1, *_FEW_SPLITS, units // tiles, units * self._resident(config) // tiles}
+        return min((self.cycles(problem, tile, each), each) for each in {max(min(each, most), 1) for each in counts})
+
+    def cycles(self, problem: GemmProblem, tile: Tile, splits: int) -> float:
+        config, units = self.config(tile, problem.k, splits), self._target.compute_units
+        programs = problem.tile_count(config) * splits
+        waves = programs / units + 0.5 if programs > _MANY_WAVES * units else max(cdiv(programs, units), 1)
+        results = config.m * config.n
+        work = max(results * config.k / self._multiplies, self._step_bytes(config) / self._table.cache_bytes)
+        steps_in_flight = max(config.stages - 1, 1) * min(waves, self._resident(config))
+        step = _at_once(work / tile.speed, self._table.load_cycles / steps_in_flight)
+        busy = waves * (problem.steps_per_split(config) * step + results / _RESULTS_PER_CYCLE + _TILE_CYCLES)
+        operand_bytes = problem.batch * (problem.m + problem.n) * problem.k * self._bytes
+        cycles = _at_once(busy, operand_bytes / (self._table.memory_bytes * units))
+        if splits > 1:
+            cycles += _LAUNCH_CYCLES + splits * problem.batch * problem.m * problem.n / (_PARTIALS_PER_CYCLE * units)
+        return cycles
+
+    def _step_bytes(self, config: MmaConfig) -> float:
+        return (config.m + config.n) * config.k * self._bytes
+
+    def _resident(self, config: MmaConfig) -> int:
+        """The programs that fit one compute unit."""
+        fitting = self._target.shared_memory // (self._step_bytes(config) * max(config.stages - 1, 1))
+        return max(min(int(fitting), _RESIDENT_PROGRAMS, 2**15 // (config.m * config.n)), 1)
+
+
+_cost_model = cache(CostModel)
+
+
+def _at_once(first: float, second: float) -> float:
+    return float((first**_OVERLAP + second**_OVERLAP) ** (1 / _OVERLAP))
+
+
+@lru_cache(4096)
+def _ranking(model: CostModel, *sizes: int) -> list[tuple[int, int]]:
+    """The place of each tile in the model's list and its splits, best first."""
+    estimates = [model.best_split(GemmProblem(*sizes), tile) for tile in model.tiles]
+    places = sorted(range(len(estimates)), key=lambda place: estimates[place][0])
+    return [(place, estimates[place][1]) for place in places]
+
+
+@traceable
+def _best(model: CostModel, item: int, *sizes: int) -> int:
+    return _ranking(model, *sizes)[0][item]

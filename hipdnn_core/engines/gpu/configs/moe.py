@@ -1,15 +1,13 @@
 """Configs of the grouped GEMMs of a mixture of experts."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from ....runtime.targets import Target
-from ..ir.scalars import power_of_two
+from ..ir.scalars import cdiv, power_of_two
 from .elementwise import TileConfig
-from .mma import Arithmetic, GemmProblem, MmaConfig, ranked_tiles
+from .gemm import GemmTraits, largest_tile
+from .mma import GemmProblem, MmaConfig, ranked_tiles
 from .tables import Table
-
-_LARGEST_PROMOTED_TILE = 128 * 128
-"""Promotion keeps two accumulators."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +21,16 @@ class MoeConfig(MmaConfig):
     tunable = ("m", "n", "k", "warps", "stages")
 
 
-def moe_configs(problem: GemmProblem, arithmetic: Arithmetic, promotes: bool, target: Target) -> list[MoeConfig]:
+def moe_configs(problem: GemmProblem, traits: GemmTraits, target: Target) -> list[MoeConfig]:
     """`problem` is that of a group of average size, with the groups as its batch."""
-    largest = _LARGEST_PROMOTED_TILE if promotes else MoeTable.of(target).largest_tile
-    configs = [MoeConfig(**asdict(tile)) for tile in ranked_tiles(problem, arithmetic, target, largest, False)]
-    return [replace(each, warps=8) if promotes and each.m * each.n == largest else each for each in configs]
+    largest = min(largest_tile(problem, traits), MoeTable.of(target).largest_tile)
+    configs = [MoeConfig(**vars(tile)) for tile in ranked_tiles(problem, traits.arithmetic, target, largest, False)]
+    return [replace(each, warps=8) if traits.promotes and each.m * each.n == largest else each for each in configs]
+
+
+def planned_rows(rows: int, groups: int) -> int:
+    """A little over the average, since a tile that only just holds that would be too small for half of the groups."""
+    return cdiv(9 * rows, 8 * groups)
 
 
 def zero_fill_config(columns: int) -> TileConfig:

@@ -20,7 +20,7 @@ _MMA_TILES = (
     Tile(64, 16, 128, 4, 2),
     Tile(16, 64, 128, 4, 2),
 )
-serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES))
+serve("rdna", MmaTable(origin=_FROM_AITER, tiles=_MMA_TILES, multiplies=512, memory_bytes=6.5))
 serve("rdna", MoeTable(origin=_FROM_AITER, largest_tile=128 * 128))
 serve(
     "rdna",

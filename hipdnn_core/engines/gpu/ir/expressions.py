@@ -6,7 +6,7 @@ operators build expressions, except `==` and `!=`, which compare identities: use
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -94,6 +94,14 @@ class Expr:
             done[each] = change(replace(each, operands=tuple(done[operand] for operand in each.operands)))
         return done[self]
 
+    def substituted(self, replacements: Mapping[Expr, Expr]) -> Expr:
+        """A copy with others in the place of some subexpressions."""
+        done = dict(replacements)
+        for each in self.subexpressions:
+            if each not in done:
+                done[each] = replace(each, operands=tuple(done[operand] for operand in each.operands))
+        return done[self]
+
     def reindexed(self, dims: Sequence[int], change: Callable[[Indexing], Indexing | None]) -> Expr | None:
         """A view of its values over `dims`, such as a transpose; None if strides cannot say that for every leaf."""
         leaves = [each.source for each in self.subexpressions if isinstance(each, Load | Iota)]
@@ -151,6 +159,10 @@ class Apply(Expr):
 
 class Cast(Expr):
     """Rounds as the reference engine does: to the nearest, ties to even, saturating in integers and narrow floats."""
+
+
+class Decode(Expr):
+    """The value of a type of 8 bits or fewer whose code is a UINT8."""
 
 
 class Truncate(Expr):

@@ -6,7 +6,7 @@ Rows and groups are read through functions of one coordinate. A slot is a token'
 import triton
 import triton.language as tl
 
-from ..gemm.kernels.mma import mma
+from ..gemm.kernels.operands import k_step
 from ..gemm.kernels.scheduling import grouped_tile, remap_xcd
 
 
@@ -34,9 +34,7 @@ def _group_of(tile, offsets, OFFSETS, count, groups, rows, BM: tl.constexpr):
 @triton.jit
 def grouped_gemm(
     a,
-    A: tl.constexpr,
     b,
-    B: tl.constexpr,
     c,
     C: tl.constexpr,
     offsets,
@@ -71,30 +69,26 @@ def grouped_gemm(
     end = tl.where(group < groups, _bound(offsets, OFFSETS, group + 1, count, rows), rows)
     m0 = start + (tile - start // BM - group - 1) * BM
     if (m0 >= start) & (m0 < end):
-        m, n = m0 + tl.arange(0, BM)[:, None], tile_n * BN + tl.arange(0, BN)[None, :]
+        m, n = m0 + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN)
         m_ok, n_ok = m < end, n < N
         is_routed = (group >= 0) & (group < groups)
-        expert = tl.maximum(group, 0) % experts
         source, source_ok = m, m_ok & is_routed
         if MODE == "gather":
             index = ROUTE(route, m, m_ok)
             source, source_ok = index.to(routes.dtype), source_ok & (index >= 0) & (index < routes)
+        a_at, b_at = (0, source, source_ok), (tl.maximum(group, 0) % experts, n, n_ok)
         acc = tl.zeros((BM, BN), ACC)
-        k_whole = K // BK * BK
-        for k0 in range(0, tl.where(is_routed, k_whole, 0), BK):
-            k = tl.multiple_of(k0, BK) + tl.arange(0, BK)
-            a_tile = A(a, source, k[None, :], source_ok, True)
-            acc = mma(a_tile, B(b, expert, k[:, None], n, True, True, n_ok), acc, PRECISION, PROMOTE)
+        for step in range(tl.where(is_routed, K // BK, 0)):
+            acc = k_step(acc, a, a_at, b, b_at, step * BK, None, BK, PRECISION, PROMOTE)
         if TAIL:
-            k_tail = k_whole + tl.arange(0, BK)
-            ok = (k_tail < K) & is_routed
-            a_tail = A(a, source, k_tail[None, :], source_ok, ok[None, :])
-            acc = mma(a_tail, B(b, expert, k_tail[:, None], n, True, ok[:, None], n_ok), acc, PRECISION, PROMOTE)
+            acc = k_step(acc, a, a_at, b, b_at, K // BK * BK, tl.where(is_routed, K, 0), BK, PRECISION, PROMOTE)
+        if MODE == "gather":  # a computed row is not zero where it is masked
+            acc = tl.where(source_ok[:, None], acc, 0)
         if MODE == "scatter":
             slot = ROUTE(route, m, m_ok)
             m, m_ok = slot.to(routes.dtype), source_ok & (slot >= 0) & (slot < routes)
             tl.store(filled + m, 1, m_ok & (tile_n == 0))
-        C(c, acc, m, n, m_ok, n_ok)
+        C(c, acc, m[:, None], n[None, :], m_ok[:, None], n_ok[None, :])
 
 
 @triton.jit
@@ -138,9 +132,7 @@ def combine(
 @triton.jit
 def grouped_wgrad(
     a,
-    A: tl.constexpr,
     b,
-    B: tl.constexpr,
     c,
     C: tl.constexpr,
     offsets,
@@ -162,12 +154,11 @@ def grouped_wgrad(
     """The sum runs over the K tokens, or rather over those in an expert's groups."""
     program = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
     expert, tile_m, tile_n = grouped_tile(program, tl.cdiv(M, BM), tl.cdiv(N, BN))
-    m, n = tile_m * BM + tl.arange(0, BM)[:, None], tile_n * BN + tl.arange(0, BN)[None, :]
+    m, n = tile_m * BM + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN)
+    a_at, b_at = (0, m, m < M), (0, n, n < N)
     acc = tl.zeros((BM, BN), ACC)
     for group in range(expert, groups, experts):
         end = _bound(offsets, OFFSETS, group + 1, count, K)
         for k0 in range(_bound(offsets, OFFSETS, group, count, K), end, BK):
-            k = k0 + tl.arange(0, BK)
-            a_tile = A(a, k[None, :], m, (k < end)[None, :], m < M)
-            acc = mma(a_tile, B(b, k[:, None], n, (k < end)[:, None], n < N), acc, PRECISION, PROMOTE)
-    C(c, acc, expert, m, n, True, m < M, n < N)
+            acc = k_step(acc, a, a_at, b, b_at, k0, end, BK, PRECISION, PROMOTE)
+    C(c, acc, expert, m[:, None], n[None, :], True, (m < M)[:, None], (n < N)[None, :])

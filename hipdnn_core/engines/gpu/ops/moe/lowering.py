@@ -10,15 +10,16 @@ from .....ops.moe import MoeGroupedMatmulMode as Mode
 from .....ops.moe import group_count, moe_grouped_matmul, moe_grouped_matmul_bwd, routed_rows
 from ...codegen.accessors import Space
 from ...configs.elementwise import TileConfig
-from ...configs.mma import Arithmetic, GemmProblem
-from ...configs.moe import MoeConfig, combine_config, moe_configs, zero_fill_config
+from ...configs.gemm import GemmTraits
+from ...configs.mma import GemmProblem, tile_label
+from ...configs.moe import MoeConfig, combine_config, moe_configs, planned_rows, zero_fill_config
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr, constant, load, number, where
 from ...ir.launch import Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import temporary
-from ..gemm.staging import WORTH_A_COPY
+from ..gemm.operands import Input, Operands, mma_operands
 
 
 def _rows_and_columns(dims: Sequence[int]) -> Space:
@@ -28,26 +29,23 @@ def _rows_and_columns(dims: Sequence[int]) -> Space:
 class _Grouped(Step[MoeConfig]):
     """`problem` is that of a group of average size."""
 
-    def __init__(self, node: Node, planner: Planner, problem: GemmProblem, ports: Sequence[str], result: str) -> None:
+    def __init__(self, node: Node, planner: Planner, problem: GemmProblem, operands: Operands, result: str) -> None:
         self.node = node
         self.target = planner.target
         self.problem = problem
+        self.operands = operands
+        self.arithmetic = operands.arithmetic
         self.epilogue = Epilogue(node[result].dims)
-        tensors = [node[port] for port in ports]
-        accumulator = accumulator_type(node, *(tensor.dtype for tensor in tensors))
-        a, b = map(planner.read, tensors)
-        self.arithmetic = arithmetic = Arithmetic.of(a, b, accumulator, self.target, planner.tf32)
-        self.a = load(planner.view(tensors[0], arithmetic.a)) if problem.n > WORTH_A_COPY else a.to(arithmetic.a)
-        self.b = load(planner.view(tensors[1], arithmetic.b)) if problem.m > WORTH_A_COPY else b.to(arithmetic.b)
         self.offsets = planner.read(node["first_token_offset"])
-        self.mma_types = [arithmetic.a]
-        self.promotes = arithmetic.promotes(self.target, node.compute_type)
+        self.mma_types = [self.arithmetic.a]
+        self.promotes = self.arithmetic.promotes(self.target, node.compute_type)
 
     def choices(self) -> Sequence[MoeConfig]:
-        return moe_configs(self.problem, self.arithmetic, self.promotes, self.target)
+        traits = GemmTraits(self.arithmetic, self.promotes, self.operands.a.is_computed, self.operands.b.is_computed)
+        return moe_configs(self.problem, traits, self.target)
 
     def _launch(self, kernel: str, programs: int, config: MoeConfig, arguments: dict[str, Any]) -> Launch:
-        label = f"{config.m}x{config.n}x{config.k}"
+        label = tile_label(config, self.arithmetic)
         return Launch(f"moe.kernels.{kernel}", programs, config, arguments, nonnegative_offsets=True, label=label)
 
     def _shared_arguments(self, config: MoeConfig, experts: int) -> dict[str, Any]:
@@ -72,8 +70,10 @@ class Forward(_Grouped):
     def __init__(self, node: Node, planner: Planner) -> None:
         experts, k, columns = node["weight"].dims
         groups, self.mode = group_count(node, experts), node.attr("mode")
-        problem = GemmProblem(groups, cdiv(routed_rows(node), groups), columns, k)
-        super().__init__(node, planner, problem, ("token", "weight"), "output")
+        problem = GemmProblem(groups, planned_rows(routed_rows(node), groups), columns, k)
+        inputs = Input(node["token"], -1, problem.n), Input(node["weight"], -2, problem.m)
+        operands = mma_operands(planner, inputs, accumulator_type(node, node["token"].dtype, node["weight"].dtype))
+        super().__init__(node, planner, problem, operands, "output")
         self.scatters = self.mode in (Mode.SCATTER, Mode.COMBINE)
         self.routes = node["token"].dims[1]
         if self.mode == Mode.GATHER:
@@ -87,14 +87,13 @@ class Forward(_Grouped):
     def launches(self, config: MoeConfig) -> Iterable[Launch]:
         node, problem, epilogue = self.node, self.problem, self.epilogue
         accumulator = self.arithmetic.accumulator
-        native = self.arithmetic.is_fp8
         rows = routed_rows(node)
         if self.mode == Mode.COMBINE:
             epilogue = Epilogue((1, self.routes, problem.n))
             epilogue.stores.append((epilogue.result(accumulator), slots := temporary(epilogue.dims, accumulator)))
         arguments = self._shared_arguments(config, node["weight"].dims[0]) | {
-            "a": _rows_and_columns(node["token"].dims).reader(self.a, native),
-            "b": Space(node["weight"].dims, [0], [1], [2], uniform=1).reader(self.b, native),
+            "a": self.operands.a.record(Space(node["token"].dims, [], [1], [2])),
+            "b": self.operands.b.record(Space(node["weight"].dims, [0], [2], [1], uniform=1)),
             "c": _rows_and_columns(epilogue.dims).writer(epilogue),
             "filled": self.filled if self.scatters else None,
             "rows": size(rows),
@@ -146,13 +145,17 @@ class Backward(_Grouped):
     def __init__(self, node: Node, planner: Planner) -> None:
         experts, rows, columns = node["dweight"].dims
         problem = GemmProblem(experts, rows, columns, cdiv(routed_rows(node), group_count(node, experts)))
-        super().__init__(node, planner, problem, ("token", "doutput"), "dweight")
+        inputs = Input(node["token"], -2, problem.n), Input(node["doutput"], -2, problem.m)
+        accumulator = accumulator_type(node, node["token"].dtype, node["doutput"].dtype)
+        super().__init__(
+            node, planner, problem, mma_operands(planner, inputs, accumulator, in_whole_steps=False), "dweight"
+        )
 
     def launches(self, config: MoeConfig) -> Iterable[Launch]:
-        node, native = self.node, self.arithmetic.is_fp8
+        node = self.node
         arguments = self._shared_arguments(config, self.problem.batch) | {
-            "a": _rows_and_columns(node["token"].dims).reader(self.a, native),
-            "b": _rows_and_columns(node["doutput"].dims).reader(self.b, native),
+            "a": self.operands.a.record(Space(node["token"].dims, [], [2], [1]), in_whole_steps=False),
+            "b": self.operands.b.record(Space(node["doutput"].dims, [], [2], [1]), in_whole_steps=False),
             "c": Space(self.epilogue.dims, [0], [1], [2], uniform=1).writer(self.epilogue),
             "K": size(routed_rows(node)),
             "M": extent(self.problem.m),
@@ -164,4 +167,5 @@ class Backward(_Grouped):
 def _grouped(node: Node, planner: Planner) -> None:
     step = (Forward if node.op is moe_grouped_matmul else Backward)(node, planner)
     planner.add(step, step.epilogue)
-    planner.define(node.get("output") or node["dweight"], step.epilogue.result(step.arithmetic.accumulator))
+    product = step.operands.product(step.epilogue.result(step.arithmetic.accumulator))
+    planner.define(node.get("output") or node["dweight"], product)

@@ -25,10 +25,10 @@ from ...configs.elementwise import QuantizeConfig, quantize_configs
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.dtypes import FORMATS
-from ...ir.expressions import Epilogue, Expr, RoundUp, apply, index_along, load, number
-from ...ir.launch import Config, Launch
+from ...ir.expressions import Epilogue, Expr, RoundUp, Scalar, apply, index_along, load
+from ...ir.launch import Config, Launch, stride
 from ...ir.primitives import Op
-from ...ir.scalars import cdiv, extent, power_of_two, size
+from ...ir.scalars import Number, cdiv, extent, power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
 from ..sequences import group_rows
 
@@ -73,10 +73,16 @@ def element_scales(
         for piece in inner:
             terms.append(index % view.dims[piece] * view.strides[piece])
             index //= view.dims[piece]
-        terms.append(index * number(view.strides[outermost], index_type))
+        terms.append(index * _stride(view, outermost, index_type))
     shift = sum(terms[1:], terms[0]) if terms else None
     strides = tuple(view.strides[part[0]] if len(part) == 1 else step for part, step in zip(parts, stored.strides))
     return load(replace(stored, dims=tuple(direct), strides=strides), shift)
+
+
+def _stride(view: View, axis: int, index_type: DataType) -> Expr | int:
+    """In a form that lets neighbouring scales be loaded together."""
+    step = stride(view, view.strides[axis])
+    return Scalar(index_type, (), replace(step, dtype=index_type)) if isinstance(step, Number) else step
 
 
 def _fits_bfloat16(planner: Planner, node: Node) -> bool:

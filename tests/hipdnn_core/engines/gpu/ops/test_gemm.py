@@ -13,10 +13,12 @@ from hipdnn_core import (
     Handle,
     NumericalNote,
     Program,
+    ReductionMode,
     find_device,
     find_target,
 )
-from hipdnn_core.testing import build_for
+from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing.cases import CASES
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
 
@@ -34,7 +36,9 @@ def operand(c, dims, column_major, dtype=None):
     return c.input(dims, dtype, strides=strides)
 
 
-@pytest.mark.parametrize("variant", ["plain", "copy", "copy+flat", "copy+flat+pairs"])
+@pytest.mark.parametrize(
+    "variant", ["plain", "swap_ab+subtile32", "tma+swap_ab", "tma+flatten+subtile16", "copy+flat+pairs"]
+)
 @pytest.mark.parametrize(
     ("a", "b", "flips", "splits"),
     [
@@ -49,7 +53,7 @@ def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
     product = c.graph.matmul(operand(c, a, flips[0]), operand(c, b, flips[1]))
     c.output(c.graph.relu(c.graph.add(product, c.input((1, 1, b[2])))), (max(a[0], b[0]), a[1], b[2]))
     knobs = {"variant": variant, "tile_m": 64, "tile_n": 64, "tile_k": 32, "splits": splits}
-    expected = ["gemm" if variant == "plain" else "gemm_tma"] + ["reduce_split_k"] * (splits > 1)
+    expected = ["gemm_tma" if re.match("tma|copy", variant) else "gemm"] + ["reduce_split_k"] * (splits > 1)
     assert kernels(checked_plan(c, hopper, knobs)) == expected
 
 
@@ -83,7 +87,9 @@ def test_a_workspace_limit_stops_the_sum_from_being_split(device):
     assert checked_plan(c, device, {"global.workspace_size_limit": 0}).workspace_size == 0
 
 
-def test_tf32_is_a_further_plan_that_says_so(hopper):
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_tf32_is_a_plan_that_says_so_and_comes_first_only_if_allowed(is_allowed, hopper, monkeypatch):
+    monkeypatch.setenv("HIPDNN_ALLOW_TF32", str(int(is_allowed)))
     c = new_case(DataType.FLOAT)
     c.output(c.graph.matmul(c.input((1, 64, 64)), c.input((1, 64, 64))), (1, 64, 64))
     program = Program(c.lowered().copy()[0])
@@ -91,7 +97,82 @@ def test_tf32_is_a_further_plan_that_says_so(hopper):
     program.create_plans()
     rounds = [NumericalNote.DOWN_CONVERT_INPUTS in entry.candidate.numerical_notes for entry in program.plans]
     assert rounds == [bool(entry.knobs.get("tf32")) for entry in program.plans]
-    assert (rounds[0], rounds[-1]) == (False, True)
+    assert (rounds[0], rounds[-1]) == (is_allowed, not is_allowed)
+
+
+def float_product(a, b, device):
+    c = new_case(DataType.FLOAT)
+    c.output(c.graph.matmul(c.input(a.shape, values=a), c.input(b.shape, values=b)), (1, a.shape[1], b.shape[2]))
+    (result,) = run_plan(build_for(c.lowered(), device), c.inputs).values()
+    return result
+
+
+@pytest.mark.parametrize("k", [4, 64, 2048])
+@pytest.mark.parametrize("mean", [0, 1])
+def test_split_products_are_as_accurate_as_float32(k, mean, hopper):
+    random = np.random.default_rng(0)
+    a, b = (random.normal(mean, 1, dims).astype(np.float32) for dims in ((1, 64, k), (1, k, 64)))
+    exact, chained = a.astype(np.float64) @ b, np.zeros((1, 64, 64), np.float32)
+    for at in range(k):  # fused multiply-adds
+        chained = (chained + a[:, :, at, None].astype(np.float64) * b[:, None, at]).astype(np.float32)
+    assert np.linalg.norm(float_product(a, b, hopper) - exact) <= 2 * np.linalg.norm(chained - exact)
+
+
+def test_split_products_keep_every_bit_and_the_special_values(hopper):
+    largest = np.finfo(np.float32).max
+    values = np.float32([1 + 2**-23, 1 / 3, -1e-25, largest, -largest, np.inf, -np.inf, np.nan, 0])
+    a = np.zeros((1, len(values), 16), np.float32)
+    a[0, :, 3] = values
+    b = np.resize(np.float32([1, -0.5]), (1, 16, 2))
+    np.testing.assert_array_equal(float_product(a, b, hopper)[0], np.outer(values, [1, -0.5]))
+
+
+@pytest.mark.parametrize(
+    ("row", "dtype"),
+    [
+        ("block_scale_dequantize/mx_matmul", DataType.FP4_E2M1),
+        ("block_scale_dequantize/mx_matmul", DataType.FP8_E5M2),
+        ("block_scale_dequantize/mx_plain_scales", DataType.FP8_E4M3),
+        ("moe_grouped_matmul/mx_gather", DataType.FP4_E2M1),
+    ],
+)
+def test_mx_operands_reach_the_scaled_instruction_without_a_copy(row, dtype):
+    plan = checked_plan(CASES[row].on(dtype, "packed"), find_device("interpreter:gfx950"), {"splits": 1})
+    (step,) = plan.explain()
+    assert "_mxfp" in step.kernel and plan.workspace_size == 0
+
+
+@pytest.mark.parametrize("columns", [16, 272])
+def test_e4m3_is_multiplied_as_fnuz_with_minus_zero_and_nan_kept(columns):
+    c = new_case(DataType.FP8_E4M3)
+    codes = np.where(np.eye(256, dtype=bool), np.arange(256), 0x80).astype(np.uint8)[None]
+    b = c.input((1, 256, columns), values=np.resize([1, -0.0, -2], (1, 256, columns)))
+    c.output(
+        c.graph.matmul(c.input(codes.shape, values=codes.view(c.dtype.numpy)), b), (1, 256, columns), DataType.FLOAT
+    )
+    plan = checked_plan(c, find_device("interpreter:gfx942"))
+    assert plan.explain()[-1].kernel.startswith("gemm_fp8e4b8")
+    assert ("pointwise" in kernels(plan)) == (columns > 256)
+
+
+@pytest.mark.parametrize("tile_k", [32, 256])
+@pytest.mark.parametrize("variant", ["plain", "swap_ab"])
+def test_packed_weights_with_zero_points(tile_k, variant, device):
+    """The zero points make a masked weight differ from 0, and blocks are longer or shorter than a step."""
+    c = new_case()
+    codes = c.input((1, 328, 24), DataType.INT4, strides=(7872, 1, 328))
+    weights = c.graph.block_scale_dequantize(c.graph.sub(codes, c.input((1, 1, 24))), c.input((1, 6, 24)), [64, 1])
+    c.output(c.graph.matmul(c.input((1, 5, 328)), weights.set_data_type(c.dtype)), (1, 5, 24))
+    plan = checked_plan(c, device, {"tile_k": tile_k, "variant": variant, "stages": 2})
+    assert device.kind is DeviceKind.GPU or b"load_bits" not in plan.binaries[0].code
+
+
+def test_column_and_row_sums_of_subtiles(device):
+    c = new_case()
+    product = c.graph.matmul(c.input((1, 70, 32)), c.input((1, 32, 72)))
+    for dims in ((1, 1, 72), (1, 70, 1)):
+        c.output(c.graph.reduction(product, mode=ReductionMode.MAX), dims, DataType.FLOAT)
+    checked_plan(c, device, {"tile_m": 64, "tile_n": 64, "variant": "subtile16+swap_ab"})
 
 
 def test_each_batch_takes_its_own_sizes(device):

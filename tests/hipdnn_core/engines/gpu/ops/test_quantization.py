@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hipdnn_core import DataType, TensorReordering
+from hipdnn_core import DataType, TensorReordering, find_device
 from hipdnn_core.engines.gpu.engine import plan_steps
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import CASES, Builder
@@ -24,9 +24,9 @@ def test_special_blocks_are_quantized_as_the_reference_does(scale_type, device):
 
 
 @pytest.mark.parametrize("option", ["mx_matmul", "nvfp4_matmul"])
-def test_scaled_operands_are_multiplied_as_bfloat16_in_one_kernel(option, device):
+def test_scaled_operands_are_multiplied_as_bfloat16_in_one_kernel(option):
     graph = CASES[f"block_scale_dequantize/{option}"].on(DataType.FP4_E2M1, "packed").lowered()
-    (planned,) = plan_steps(graph, device, {}).steps
+    (planned,) = plan_steps(graph, find_device("interpreter:gfx942"), {}).steps
     assert planned.step.mma_types == [DataType.BFLOAT16]
 
 
