@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hipdnn_core.testing.comparison import assert_close
 
 import cudnn_compat as cudnn
 import hipdnn_core as dnn
 from cudnn_compat import cudnn_frontend as fe
 from hipdnn_core import Device, DeviceKind, Handle, Program, find_device, find_target, read_graph
+from hipdnn_core.checking.comparison import assert_close
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from tests.native_graphs import ok
 
