@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..runtime.logs import log
 from ..runtime.scratch import copy_memory, is_capturing, stream_memory
 from .binding import Slot
 
-_PACKS_KEPT = 256
+_PACKS_KEPT = 1024
 _MOST_WORK = 10**6
 """Whether two strided layouts meet is NP-complete. Where this many steps do not tell, they are taken to."""
 
@@ -43,11 +44,29 @@ class Overlaps:
         key = tuple(addresses.values())
         found = self._by_addresses.get(key)
         if found is None:
-            found = self._sweep(addresses)
+            found = () if self._lie_apart(addresses) else self._sweep(addresses)
             if len(self._by_addresses) >= _PACKS_KEPT:
                 self._by_addresses, self._by_distance = {}, {}
             self._by_addresses[key] = found
         return found
+
+    @cached_property
+    def _extents(self) -> list[tuple[int, int, int]]:
+        """The uid, the first byte and the end of each tensor that is not a scalar."""
+        return [(slot.uid, slot.start, slot.size or 1) for slot in self._slots if not slot.on_host]
+
+    def _lie_apart(self, addresses: Mapping[int, int]) -> bool:
+        """The usual answer for new buffers, in half the time of `_sweep`."""
+        spans, reached = [], 0
+        for uid, start, end in self._extents:
+            address = addresses[uid]
+            spans.append((address + start, address + end))
+        spans.sort()
+        for start, end in spans:
+            if start < reached:
+                return False
+            reached = end
+        return True
 
     def _sweep(self, addresses: Mapping[int, int]) -> Sequence[Clash]:
         spans = [
