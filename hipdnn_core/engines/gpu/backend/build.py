@@ -1,10 +1,11 @@
 """From planned steps to compiled kernels: apply the knobs, and shrink configs until they fit the device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ....graph.errors import unsupported
+from ....graph.errors import ErrorCode, GraphError, unsupported
 from ....runtime.device import Device, DeviceKind
+from ....runtime.logs import log
 from ....runtime.targets import Target
 from ...knobs import KnobValue
 from ..codegen.entry import Entry
@@ -39,16 +40,19 @@ def build_kernels(planner: Planner, device: Device, knobs: Mapping[str, KnobValu
 def _fitting_kernels(
     planned: Planned, index: int, target: Target, device: Device, knobs: Mapping[str, KnobValue]
 ) -> list[Kernel]:
-    for config in configs_to_try(planned.step.choices(), knobs, getattr(planned.step, "tunable", None)):
-        kernels = []
-        for launch in planned.step.launches(config):
-            if 0 not in launch.grid:
-                options = _compile_options(launch.config, target)
-                entry = Entry(launch, options, target.has_buffer_ops, planned.op, *planned.step.mma_types[:1])
-                on_gpu = device.kind is DeviceKind.GPU
-                binary = binary_of(entry.source, target) if on_gpu else interpretable(entry.source)
-                _check_grid(launch, binary, target, planned.nodes)
-                kernels.append(Kernel(launch, entry, binary, planned.nodes, index))
+    choices = [each for each in planned.step.choices() if device.kind is DeviceKind.GPU or not each.is_gluon]
+    gluon_failed = False
+    for config in configs_to_try(choices, knobs):
+        if config.is_gluon and gluon_failed:
+            continue
+        try:
+            kernels = list(_kernels(planned, index, config, target, device))
+        except GraphError as error:
+            if not config.is_gluon or error.code != ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED:
+                raise
+            gluon_failed = True  # it is experimental, and changes with Triton's releases
+            log.warning("%s takes the portable kernel, since the Gluon one failed: %s", planned.nodes, error)
+            continue
         needs = max((kernel.binary.shared_memory for kernel in kernels), default=0)
         if needs <= target.shared_memory:
             return kernels
@@ -56,6 +60,16 @@ def _fitting_kernels(
         f"the kernel for {planned.nodes} needs {needs} bytes of shared memory, "
         f"and {target.arch} has {target.shared_memory}"
     )
+
+
+def _kernels(planned: Planned, index: int, config: Config, target: Target, device: Device) -> Iterator[Kernel]:
+    for launch in planned.step.launches(config):
+        if 0 not in launch.grid:
+            options = _compile_options(launch.config, target)
+            entry = Entry(launch, options, target.has_buffer_ops, planned.op, *planned.step.mma_types[:1])
+            binary = binary_of(entry.source, target) if device.kind is DeviceKind.GPU else interpretable(entry.source)
+            _check_grid(launch, binary, target, planned.nodes)
+            yield Kernel(launch, entry, binary, planned.nodes, index)
 
 
 def _compile_options(config: Config, target: Target) -> tuple[tuple[str, int], ...]:

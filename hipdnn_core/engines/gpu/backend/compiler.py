@@ -4,7 +4,7 @@ import hashlib
 import linecache
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
@@ -54,13 +54,14 @@ def compiled(source: Source, target: Target) -> Any:
         for index, parameter in enumerate(source.parameters)
     }
     backend, arch = ("hip", target.arch) if target.is_amd else ("cuda", int(target.arch.removeprefix("sm_")))
-    with defined(source) as function, triton.knobs.compilation.scope():
+    with defined(source) as function, triton.knobs.compilation.scope(), ExitStack() as stack:
         triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
         if code_variables(target):  # the key of Triton's own cache leaves some of them out
             triton.knobs.compilation.always_compile = True
         signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
         options = {"enable_fp_fusion": True, **(_AMD_OPTIONS if target.is_amd else {}), **dict(source.options)}
-        request = ASTSource(function, signature, {}, attributes), GPUTarget(backend, arch, target.wave_size), options
+        program = stack.enter_context(_as_source(function, signature, {}, attributes))
+        request = program, GPUTarget(backend, arch, target.wave_size), options
         try:
             try:
                 return _whole(triton.compile(*request))
@@ -77,6 +78,14 @@ def compiled(source: Source, target: Target) -> Any:
                 ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED,
                 f"Triton {triton.__version__} failed on the kernel {source.name} for {target.arch}: {cause}",
             ) from error
+
+
+def _as_source(function: Any, *details: Any) -> AbstractContextManager[Any]:
+    if not function.is_gluon():
+        return nullcontext(ASTSource(function, *details))
+    from .gluon import gluon_source
+
+    return gluon_source(function, *details)
 
 
 def _whole(kernel: Any) -> Any:

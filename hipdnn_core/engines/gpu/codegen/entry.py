@@ -15,6 +15,7 @@ from .storage import STORAGE, pointee
 
 Argument = View | Descriptor | Number | TensorAttributes
 
+_WIDEST_SWIZZLE = 128
 _ENGINE = __name__.removesuffix(".codegen.entry")
 _IMPORTS = (
     "import triton",
@@ -60,6 +61,9 @@ class Entry:
         self.functions: list[Fused] = []
         self._parameters: list[Parameter] = []
         self._imports = dict.fromkeys(_IMPORTS)
+        self._is_gluon = launch.config.is_gluon
+        if self._is_gluon:
+            self._imports["from triton.experimental import gluon"] = None
         self._uses_buffer_ops = launch.nonnegative_offsets and has_buffer_ops
         call = self._call(launch.kernel, launch.arguments)
         names = ", ".join(f"a{index}" for index in range(len(self.arguments)))
@@ -67,7 +71,7 @@ class Entry:
         name = self._name(launch, op, dtype, hashlib.blake2b(rest.encode(), digest_size=4).hexdigest())
         header = "".join(f"{line}\n" for line in self._imports)
         functions = dict.fromkeys(function.text for function in self.functions)
-        text = "\n\n".join([header, *functions, f"@triton.jit\ndef {name}{rest}"])
+        text = "\n\n".join([header, *functions, f"@{'gluon' if self._is_gluon else 'triton'}.jit\ndef {name}{rest}"])
         self.source = Source(name, text, tuple(self._parameters), options)
 
     @property
@@ -106,9 +110,8 @@ class Entry:
             case Native(view=view):
                 return self._pointer(view, native=True)
             case Descriptor(view=view):
-                return self._add(
-                    value, Parameter(f"tensordesc<{pointee(view.dtype, value.native)}{list(value.block)}>")
-                )
+                tile = f"{pointee(view.dtype, value.native)}{list(value.block)}"
+                return self._add(value, Parameter(f"tensordesc<{tile}{self._shared_layout(value)}>"))
             case TensorAttributes():
                 return self._add(value, Parameter(pointee(passing_type(value))))
             case Fused():
@@ -124,6 +127,12 @@ class Entry:
                 return literal(value)
         assert value is None or value.__class__ in (bool, int, str), value
         return repr(value)
+
+    def _shared_layout(self, descriptor: Descriptor) -> str:
+        """Triton chooses a tile's layout in shared memory by itself. Gluon is told the one that it would choose."""
+        bits, block = descriptor.view.bits, descriptor.block
+        swizzle = min(block[-1] * bits // 8, _WIDEST_SWIZZLE)
+        return f",NVMMASharedLayout({swizzle}, {bits}, {len(block)})" if self._is_gluon else ""
 
     def _pointer(self, view: View, native: bool) -> str:
         is_small = view.buffer.size is not None and view.buffer.size < INT32_LIMIT and min(view.strides, default=0) >= 0

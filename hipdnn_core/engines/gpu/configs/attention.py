@@ -116,6 +116,8 @@ class AttentionProblem:
     """Whether a block of scores needs no registers beyond its own."""
     is_causal: bool
     """Whether the band has a right bound, so that blocks of queries differ in their work."""
+    has_window: bool
+    has_lengths: bool
 
     @property
     def widest(self) -> int:

@@ -35,16 +35,21 @@ def flag(default: bool | int = False, alias: str = "") -> Any:
     return field(default=default, metadata={"alias": alias})
 
 
-def configs_to_try(choices: Sequence[C], knobs: Mapping[str, KnobValue], of_step: str | None = None) -> Iterator[C]:
-    """The choice that the knobs ask for, then smaller forms of it, then the other choices. What knobs set stays."""
+def configs_to_try(choices: Sequence[C], knobs: Mapping[str, KnobValue]) -> Iterator[C]:
+    """The choice that the knobs ask for, then smaller forms of it, then the other choices. What knobs set stays.
+
+    Settings are meant for the portable kernel, unless the variant has the word `gluon`.
+    """
+    if any(map(knobs.get, KNOB_FIELDS)) and "gluon" not in str(knobs.get("variant")).split("+"):
+        choices = [choice for choice in choices if not choice.is_gluon]
     first = min(int(knobs.get("kernel_cfg", 0)), len(choices) - 1)
     for choice in (*choices[first:], *choices[:first]):
-        tunable = (*(choice.tunable if of_step is None else of_step.split()), *_ALWAYS_TUNABLE)
+        tunable = (*choice.tunable, *_ALWAYS_TUNABLE)
         pinned: dict[str, Any] = {
             name: knobs[knob] for knob, name in KNOB_FIELDS.items() if knobs.get(knob) and name in tunable
         }
         free = [name for name in tunable if name not in pinned]
-        if "variant" in pinned and not hasattr(choice, "has"):
+        if "variant" in pinned:
             pinned |= _flag_values(choice, pinned.pop("variant"))
         config: C | None = replace(choice, **pinned)
         while config:
@@ -56,8 +61,6 @@ def check_variant(variant: str) -> None:
     """Each word must be one of some kernel's. It has no effect on the kernels that lack it."""
     flags = [each for kind in _kinds(Config) for each in _flags(kind)]
     for word in variant.split("+"):
-        if word in ["copy", "flat", "pairs", "swap", "store", "row"] or word.startswith("strip"):
-            continue
         if word != _NO_FLAGS and all(_value_in(word, each) is None for each in flags):
             known = sorted({_NO_FLAGS, *(each.name + "N" * (each.type is int) for each in flags)})
             raise invalid(f"the knob 'variant' cannot have the word {word!r}: the words are {', '.join(known)}")

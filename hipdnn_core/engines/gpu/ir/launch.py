@@ -14,6 +14,8 @@ class Config:
 
     tunable: ClassVar[tuple[str, ...]] = ()
     """The fields that knobs may set and that may be shrunk to fit shared memory; `variant` stands for its flags."""
+    is_gluon: ClassVar[bool] = False
+    """Whether its kernel is written in Gluon, which has no interpreter. A portable config always follows such a one."""
 
     warps: int = 4
     stages: int = 1

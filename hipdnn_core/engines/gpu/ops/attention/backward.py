@@ -19,6 +19,7 @@ from ...configs.attention import (
     heads_in_flight,
     safe_step,
 )
+from ...configs.attention_gluon import GluonConfig, gluon_dk_dv_configs, gluon_dq_configs
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import C, Step
 from ...ir.expressions import Epilogue, load
@@ -48,7 +49,7 @@ class Backward:
         self.rows |= {port: operands.rows(port, FLOAT) for port in ("o", "stats", "do_f16") if port in node}
         longest = cdiv(sizes.queries, _SAVED_UNIT) * _SAVED_UNIT
         total = node.attr("max_total_seq_len_q") or 0
-        is_packed = is_ragged(node["q"]) and total > 0
+        self._is_packed = is_packed = is_ragged(node["q"]) and total > 0
         pitch = sizes.batch * longest
         if is_packed:
             pitch = min(max((total // _SAVED_UNIT + sizes.batch) * _SAVED_UNIT, longest), pitch)
@@ -86,6 +87,11 @@ class Backward:
     def writer(self, port: str) -> Record:
         return self.outputs[port].writer(self.rows["v" if port == "dv" else "q"].chunks)
 
+    def suits_gluon(self, kept: Sequence[str], streamed: Sequence[str]) -> bool:
+        """Not for fp8, nor for saved rows that are packed, since finding those takes a whole program."""
+        is_simple = not (self.amax or self._is_packed or "scale_dp" in self.scores.node or "q_t" in self.rows)
+        return is_simple and self.scores.suits_gluon(*([self.rows[port] for port in each] for each in (kept, streamed)))
+
     def tma_use(self, is_wanted: bool, *streamed: str) -> tuple[bool, bool]:
         return self.scores.tma_use(is_wanted, [self.rows[port] for port in streamed if port in self.rows])
 
@@ -98,11 +104,39 @@ class _Gradient(Step[C]):
         self.mma_types = [backward.dtype]
 
 
-class Dq(_Gradient[DqConfig]):
-    def choices(self) -> Sequence[DqConfig]:
-        return dq_configs(self.scores.problem, self.target)
+class Dq(_Gradient[DqConfig | GluonConfig]):
+    def choices(self) -> Sequence[DqConfig | GluonConfig]:
+        portable = dq_configs(self.scores.problem, self.target)
+        if self.backward.suits_gluon(("q", "do"), ("k", "v")):
+            return [*gluon_dq_configs(self.scores.problem, self.target), *portable]
+        return portable
 
-    def launches(self, config: DqConfig) -> Iterable[Launch]:
+    def launches(self, config: DqConfig | GluonConfig) -> Iterable[Launch]:
+        return [self._gluon_launch(config)] if isinstance(config, GluonConfig) else self._portable_launches(config)
+
+    def _gluon_launch(self, config: GluonConfig) -> Launch:
+        backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
+        heads, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, config.m)
+        in_flight = heads_in_flight(scores.problem, self.target, heads, blocks, sizes.keys // rows["k"].group)
+        arguments = {
+            **backward.arguments,
+            **{port: backward.reader(port, scores.kept_by_tma(rows[port])) for port in ("q", "do")},
+            **{port: backward.reader(port, config.n) for port in "kv"},
+            **self._row_arguments(),
+            "in_flight": size(in_flight),
+        }
+        return scores.gluon_launch("gluon_backward.sdpa_bwd_dq_gluon", heads * blocks, config, arguments)
+
+    def _row_arguments(self) -> dict[str, Record]:
+        backward, rows = self.backward, self.backward.rows
+        return {
+            "o": backward.reader("o"),
+            "stats": rows["stats"].reader(chunks=ONE_COLUMN),
+            "wide_do": backward.reader("do_f16" if "do_f16" in rows else "do"),
+            "dq": backward.writer("dq"),
+        }
+
+    def _portable_launches(self, config: DqConfig) -> Iterable[Launch]:
         backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
         config = replace(config, n=safe_step(config.n, config.m, computed_widths(rows["q"], rows["do"]), self.target))
         tma_resident, tma_streamed = backward.tma_use(config.tma, "k", "v", "k_t")
@@ -113,10 +147,7 @@ class Dq(_Gradient[DqConfig]):
             **backward.arguments,
             **{port: backward.reader(port, config.m if tma_resident else 0) for port in ("q", "do")},
             **{port: backward.reader(port, config.n if tma_streamed else 0) for port in ("k", "v", "k_t")},
-            "o": backward.reader("o"),
-            "stats": rows["stats"].reader(chunks=ONE_COLUMN),
-            "wide_do": backward.reader("do_f16" if "do_f16" in rows else "do"),
-            "dq": backward.writer("dq"),
+            **self._row_arguments(),
             "in_flight": size(in_flight),
             "BM": config.m,
             "BN": config.n,
@@ -128,17 +159,37 @@ class Dq(_Gradient[DqConfig]):
         yield scores.launch("backward.sdpa_bwd_dq", heads * blocks, config, arguments)
 
 
-class DkDv(_Gradient[DkDvConfig]):
+class DkDv(_Gradient[DkDvConfig | GluonConfig]):
     def __init__(self, backward: Backward, ports: Sequence[str]) -> None:
         """`ports` are `dk`, `dv` or both."""
         super().__init__(backward)
         self.ports = ports
         self.operand = backward.rows[ports[0].removeprefix("d")]
 
-    def choices(self) -> Sequence[DkDvConfig]:
-        return dk_dv_configs(self.scores.problem, self.target, self.operand.group)
+    def choices(self) -> Sequence[DkDvConfig | GluonConfig]:
+        problem, sizes, group = self.scores.problem, self.scores.size, self.operand.group
+        portable = dk_dv_configs(problem, self.target, group)
+        if sizes.heads_k == sizes.heads_v and self.backward.suits_gluon(("k", "v"), ("q", "do")):
+            return [*gluon_dk_dv_configs(problem, self.target, group), *portable]
+        return portable
 
-    def launches(self, config: DkDvConfig) -> Iterable[Launch]:
+    def launches(self, config: DkDvConfig | GluonConfig) -> Iterable[Launch]:
+        return [self._gluon_launch(config)] if isinstance(config, GluonConfig) else self._portable_launches(config)
+
+    def _gluon_launch(self, config: GluonConfig) -> Launch:
+        backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
+        heads, blocks = sizes.batch * sizes.heads_k, cdiv(sizes.keys, config.m)
+        in_flight = heads_in_flight(scores.problem, self.target, heads, blocks, sizes.queries * self.operand.group)
+        arguments = {
+            **backward.arguments,
+            **{port: backward.reader(port, config.n) for port in ("q", "do")},
+            **{port: backward.reader(port, scores.kept_by_tma(rows[port])) for port in "kv"},
+            **{port: backward.writer(port) if port in self.ports else ABSENT for port in ("dk", "dv")},
+            "in_flight": size(in_flight),
+        }
+        return scores.gluon_launch("gluon_backward.sdpa_bwd_dk_dv_gluon", heads * blocks, config, arguments)
+
+    def _portable_launches(self, config: DkDvConfig) -> Iterable[Launch]:
         backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
         config = replace(config, m=safe_step(config.m, config.n, computed_widths(rows["k"], rows["v"]), self.target))
         streamed = "q", "do", "q_t", "do_t"

@@ -8,6 +8,7 @@ from .....graph.errors import unsupported
 from .....graph.node import Node
 from .....ops.attention import MASK_TILE, attention_score, sdpa
 from ...configs.attention import ForwardConfig, forward_configs, heads_in_flight, safe_step
+from ...configs.attention_gluon import GluonConfig, gluon_forward_configs
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import constant, load
@@ -24,7 +25,7 @@ _SLOT_HEADER = 4
 _MERGED_AT_ONCE = 32
 
 
-class Forward(Step[ForwardConfig]):
+class Forward(Step[ForwardConfig | GluonConfig]):
     def __init__(self, operands: Operands) -> None:
         node = operands.node
         dtype = operand_type(operands, list("qkv"), may_stay_fp8=True)
@@ -41,10 +42,32 @@ class Forward(Step[ForwardConfig]):
             self.outputs[port] = Output(operands, port, scale=constant(LOG2_E) if in_bits else None)
         self.group = 1 if "block_mask" in node else math.gcd(self.k.group, self.v.group)
 
-    def choices(self) -> Sequence[ForwardConfig]:
-        return forward_configs(self.scores.problem, self.scores.planner.target, self.group)
+    def choices(self) -> Sequence[ForwardConfig | GluonConfig]:
+        problem, target = self.scores.problem, self.scores.planner.target
+        portable = forward_configs(problem, target, self.group)
+        can_use_gluon = self.scores.suits_gluon([self.q], [self.k, self.v]) and not self.amax_s
+        return [*gluon_forward_configs(problem, target), *portable] if can_use_gluon else portable
 
-    def launches(self, config: ForwardConfig) -> Iterable[Launch]:
+    def launches(self, config: ForwardConfig | GluonConfig) -> Iterable[Launch]:
+        return [self._gluon_launch(config)] if isinstance(config, GluonConfig) else self._portable_launches(config)
+
+    def _gluon_launch(self, config: GluonConfig) -> Launch:
+        scores, sizes, target = self.scores, self.scores.size, self.scores.planner.target
+        heads, blocks = sizes.batch * sizes.heads, cdiv(sizes.queries, config.m)
+        arguments = {
+            "scores": scores.record,
+            "q": self.q.reader(scores.kept_by_tma(self.q)),
+            "k": self.k.reader(config.n),
+            "v": self.v.reader(config.n),
+            "results": self.results(),
+            "in_flight": size(heads_in_flight(scores.problem, target, heads, blocks, sizes.keys // self.group)),
+            "sink": self.sink,
+            "CONSUMERS": config.consumers,
+            "OVERLAP": config.overlap,
+        }
+        return scores.gluon_launch("gluon_forward.sdpa_fwd_gluon", heads * blocks, config, arguments)
+
+    def _portable_launches(self, config: ForwardConfig) -> Iterable[Launch]:
         scores, sizes, target = self.scores, self.scores.size, self.scores.planner.target
         if "block_mask" in scores.node and max(config.m, config.n) > MASK_TILE:
             raise unsupported(f"a block mask needs tiles of at most {MASK_TILE}, not {config.m} x {config.n}")

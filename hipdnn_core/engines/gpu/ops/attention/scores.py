@@ -1,15 +1,19 @@
 """Attention's options, as the expressions that its kernels apply to a block of scores."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from .....graph.errors import unsupported
 from .....graph.node import Node
 from .....graph.tensor import TensorAttributes
+from .....graph.traced import smaller
 from .....graph.types import DataType
 from .....ops.attention import MASK_TILE, length_port, narrow_type
 from ...codegen.accessors import Space
 from ...configs.attention import AttentionProblem
+from ...configs.attention_gluon import CONSUMER_ROWS, GluonConfig
 from ...fusion.planner import Planner
 from ...ir.dtypes import holds
 from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, load, number, where
@@ -109,6 +113,8 @@ class Scores:
             head_dim_v=sizes.depth_v,
             dtype=self.dtype,
             is_plain=not (self.reads_tensors or "score" in self.node or self._fields.get("kept")),
+            has_lengths=self.has_lengths,
+            has_window=sizes.left is not None,
             is_causal=sizes.right is not None,
         )
 
@@ -129,6 +135,24 @@ class Scores:
     def launch(self, kernel: str, programs: int, config: Config, arguments: dict[str, Any]) -> Launch:
         path = f"attention.kernels.{kernel}"
         return Launch(path, programs, config, arguments, nonnegative_offsets=True, label=self.label)
+
+    def gluon_launch(self, kernel: str, tiles: int, config: GluonConfig, arguments: dict[str, Any]) -> Launch:
+        if config.consumers not in ((2, 3) if "CONSUMERS" in arguments else (2,)):
+            raise unsupported(f"{kernel} cannot have {config.consumers} consumers")
+        programs = smaller(tiles, self.planner.target.compute_units) if config.persistent else tiles
+        shared = {"tiles": size(tiles), "BN": config.n, "STAGES": config.stages}
+        config = replace(config, max_registers=config.registers_at_launch)
+        return self.launch(kernel, programs, config, {**arguments, **shared, "RETREAT": self.has_lengths})
+
+    def kept_by_tma(self, rows: Rows) -> int:
+        """The `tma_rows` of an operand that a Gluon kernel keeps."""
+        return 0 if self.has_lengths or rows.start else CONSUMER_ROWS
+
+    def suits_gluon(self, resident: Sequence[Rows], streamed: Sequence[Rows]) -> bool:
+        """The Gluon kernels hand TMA's tiles straight to the matrix units, and load nothing else in their loops."""
+        loads_more = self.reads_tensors or any(map(self._fields.get, ("shown", "kept", "narrow")))
+        are_plain = not any(rows.is_computed for rows in (*resident, *streamed))
+        return are_plain and not loads_more and self.tma_use(True, streamed)[1]
 
     def tma_use(self, is_wanted: bool, streamed: Iterable[Rows]) -> tuple[bool, bool]:
         """Whether TMA fetches the operands that a program keeps, and those that its loop goes through.

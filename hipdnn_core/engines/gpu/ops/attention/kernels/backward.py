@@ -34,7 +34,7 @@ class Chain(NamedTuple):
 
 
 @triton.jit
-def _saved_rows(scores, chain, sequence):
+def saved_rows(scores, chain, sequence):
     """Where a sequence's rows are saved, and how many."""
     count = tl.cdiv(sequence.queries, 16) * 16
     if chain.PACKED:
@@ -51,13 +51,30 @@ def _saved_rows(scores, chain, sequence):
 
 
 @triton.jit
-def _saved_at(chain, first, head, row):
+def saved_at(chain, first, head, row):
     """The LSE is here, and delta is a pitch further on."""
     return first + head.to(tl.int64) * 2 * chain.pitch + row
 
 
 @triton.jit
-def _softmax(
+def save_rows(scores, chain, sequence, o, wide_do, stats, head, row):
+    """Computes these rows' LSE and delta, and leaves them for the later kernels too."""
+    batch, row_ok = sequence.batch, row < sequence.queries
+    o_tile = rows.read(o, rows.base_of(o, batch), head, row, row_ok)
+    wide_do_tile = rows.read(wide_do, rows.base_of(wide_do, batch), head, row, row_ok)
+    delta = tl.zeros(row.shape, tl.float32)
+    for chunk in tl.static_range(len(o_tile)):
+        delta += tl.sum(o_tile[chunk].to(tl.float32) * wide_do_tile[chunk].to(tl.float32), 1, keep_dims=True)
+    lse = softmax.saved_lse(scores, rows.read(stats, rows.base_of(stats, batch), head, row, row_ok)[0])
+    first_saved, saved_count = saved_rows(scores, chain, sequence)
+    saved = saved_at(chain, first_saved, head, row)
+    tl.store(saved, lse, row < saved_count)
+    tl.store(saved + chain.pitch, delta, row < saved_count)
+    return lse, delta
+
+
+@triton.jit
+def probabilities(
     scores, sequence, qk, lse, edge, head, row, column, first, RETREAT: tl.constexpr, TRANSPOSED: tl.constexpr
 ):
     s = scoring.score(scores, qk, sequence.batch, head, row, column, row < sequence.queries)
@@ -69,7 +86,7 @@ def _softmax(
 
 
 @triton.jit
-def _qk_gradient(
+def qk_gradient(
     scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, TRANSPOSED: tl.constexpr = False
 ):
     if chain.GRADIENT is not None:
@@ -113,16 +130,7 @@ def sdpa_bwd_dq(
 
     q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
     do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
-    o_tile = rows.read(o, rows.base_of(o, batch), head, row, row_ok)
-    wide_do_tile = rows.read(wide_do, rows.base_of(wide_do, batch), head, row, row_ok)
-    delta = tl.zeros((BM, 1), tl.float32)
-    for chunk in tl.static_range(len(o_tile)):
-        delta += tl.sum(o_tile[chunk].to(tl.float32) * wide_do_tile[chunk].to(tl.float32), 1, keep_dims=True)
-    lse = softmax.saved_lse(scores, rows.read(stats, rows.base_of(stats, batch), head, row, row_ok)[0])
-    saved_rows, saved_count = _saved_rows(scores, chain, sequence)
-    saved = _saved_at(chain, saved_rows, head, row)
-    tl.store(saved, lse, row < saved_count)
-    tl.store(saved + chain.pitch, delta, row < saved_count)
+    lse, delta = save_rows(scores, chain, sequence, o, wide_do, stats, head, row)
 
     k_base = rows.base_of(k, batch)
     v_base = rows.base_of(v, batch)
@@ -136,11 +144,13 @@ def sdpa_bwd_dq(
         v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
         qk = rows.inner(q_tile, k_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = _softmax(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False)
+        p = probabilities(
+            scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False
+        )
         dp = rows.inner(do_tile, v_tile, scores.PRECISION)
         dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
         ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
-        ds = _qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
+        ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
         if chain.amax is not None:
             ds_max = tl.maximum(ds_max, tl.max(rows.magnitude(ds), 1))
         if k_t.ACCESS is not None:
@@ -196,7 +206,7 @@ def sdpa_bwd_dk_dv(
     v_base = rows.base_of(v, batch)
     k_tile = rows.fetch(k, k_base, first_head, n0, sequence.keys, BN)
     v_tile = rows.fetch(v, v_base, first_head, n0, sequence.keys, BN)
-    saved_rows, saved_count = _saved_rows(scores, chain, sequence)
+    first_saved, saved_count = saved_rows(scores, chain, sequence)
     dk_acc, dv_acc = rows.zeros(k, BN), rows.zeros(v, BN)
     low, high = scoring.query_span(scores, sequence, n0, n0 + BN, BM)
     # From the last queries down, so that programs which start together read the same ones together.
@@ -207,7 +217,7 @@ def sdpa_bwd_dk_dv(
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
         row_ok = (row >= m0) & (row < sequence.queries)
-        saved = _saved_at(chain, saved_rows, head, row)
+        saved = saved_at(chain, first_saved, head, row)
         is_saved = row_ok if RETREAT else row < saved_count
         head_k = k_tile if k.GROUP % GROUP == 0 else rows.fetch(k, k_base, head, n0, sequence.keys, BN)
         head_v = v_tile if v.GROUP % GROUP == 0 else rows.fetch(v, v_base, head, n0, sequence.keys, BN)
@@ -218,7 +228,7 @@ def sdpa_bwd_dk_dv(
             dp = rows.inner(head_v, do_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
         lse = tl.load(saved, is_saved, 0.0)
-        p = _softmax(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True)
+        p = probabilities(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True)
         if dv.ACCESS is not None:
             weights = scoring.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
             operand = do_tile
@@ -230,7 +240,7 @@ def sdpa_bwd_dk_dv(
                 dp = rows.inner(head_v, do_tile, scores.PRECISION)
             dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok, True)
             ds = p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, is_saved, 0.0))
-            ds = _qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
+            ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
             operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
             dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION, HALF_UP)
     if partial is None:
@@ -318,12 +328,12 @@ def sdpa_bwd_dbias(
             column = n0 + tl.arange(0, BN)[None, :]
             row_ok = row < sequence.queries
             column_ok = column < sequence.keys
-            saved = _saved_at(chain, _saved_rows(scores, chain, sequence)[0], head, row)
+            saved = saved_at(chain, saved_rows(scores, chain, sequence)[0], head, row)
             q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
             k_tile = rows.fetch(k, rows.base_of(k, batch), head, n0, sequence.keys, BN)
             qk = rows.inner(q_tile, k_tile, scores.PRECISION)
             lse = tl.load(saved, row_ok, 0.0)
-            p = _softmax(scores, sequence, qk, lse, True, head, row, column, 0, False, False)
+            p = probabilities(scores, sequence, qk, lse, True, head, row, column, 0, False, False)
             do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
             v_tile = rows.fetch(v, rows.base_of(v, batch), head, n0, sequence.keys, BN)
             dp = rows.inner(do_tile, v_tile, scores.PRECISION)
@@ -348,10 +358,10 @@ def sdpa_bwd_dsink(
         batch, head = _sharer(scores, tl.program_id(0), sharer, SUMMED)
         sequence = scoring.sequence_of(scores, batch)
         score = SINK(sink, batch, head, True, True)
-        saved_rows, _ = _saved_rows(scores, chain, sequence)
+        first_saved, _ = saved_rows(scores, chain, sequence)
         for m0 in range(0, sequence.queries, BM):
             row = m0 + tl.arange(0, BM)
-            saved = _saved_at(chain, saved_rows, head, row)
+            saved = saved_at(chain, first_saved, head, row)
             ok = row < sequence.queries
             lse = tl.load(saved, ok, 0.0)
             weight = tl.exp2(softmax.log2_from_lse(scores, score / scores.scale, lse))
