@@ -13,6 +13,8 @@ from hipdnn_core.testing.warming import Point, Recorded, Span, build_at, find_po
 from .progress import with_progress
 from .workers import Lost, run_in_workers
 
+_Build = tuple[Path, Recorded, Point]
+
 _TIMEOUT = 3600
 
 
@@ -36,7 +38,7 @@ def warm_cache(paths: Sequence[Path], target: Target, batches: Span, lengths: Sp
             else:
                 yield task, result
 
-    first, others, planned = [], [], set[str]()
+    first, others, planned = list[_Build](), list[_Build](), set[str]()
     search = partial(find_points, batches=batches, lengths=lengths)
     for (path, recorded), points in each(search, list(families.values()), "searches"):
         print(f"{path}: {_coverage(recorded, points, batches, lengths)}", flush=True)

@@ -1,7 +1,6 @@
 """How close a result must be to the reference's."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..graph.model import GraphModel, OpGraph
 from ..graph.tensor import TensorAttributes
@@ -33,7 +32,7 @@ def assert_close(
     what: object = "the result",
     *,
     is_local: bool = False,
-    slack: ArrayLike = 0,
+    slack: np.ndarray | float = 0,
 ) -> None:
     """Raise Mismatch, which names the worst element, if there are `wrong_elements`."""
     if got.shape != want.shape:
@@ -50,7 +49,7 @@ def assert_close(
 
 
 def wrong_elements(
-    got: np.ndarray, want: np.ndarray, precision: DataType, *, is_local: bool = False, slack: ArrayLike = 0
+    got: np.ndarray, want: np.ndarray, precision: DataType, *, is_local: bool = False, slack: np.ndarray | float = 0
 ) -> np.ndarray:
     """Each element must be within the tolerance of `precision`, relative to itself plus the tensor's typical size.
 

@@ -21,6 +21,8 @@ from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.validation import revise
 from . import linear_attention
 from .attention import MASK_TILE, describe
+from .causal_conv1d import sequence_count
+from .quantization import TILE_ROWS
 
 Axis = tuple[TensorAttributes, int]
 
@@ -74,6 +76,7 @@ _SEQUENCE_PORTS = [
     "d_final_state",
     "transition",
 ]
+_SEQUENCE_OPS = ("sdpa", "attention_score", "causal_conv1d")
 _FOLLOWERS = ("pointwise", "reshape", "transpose", "slice", "concatenate", "block_scale_dequantize")
 """Ops that say nothing of what their axes are, so that others speak first."""
 _PARAMETERS = {"w", "dw", "weight", "dweight", "first_token_offset"}
@@ -90,10 +93,12 @@ class Family:
         self.sizes: dict[Size, int] = {}
         """The graph's own."""
         self._dims: dict[Axis, _Dim] = {}
-        for node in sorted(graph.nodes, key=lambda node: (not _is_attention(node), node.op.name in _FOLLOWERS)):
+        for node in sorted(graph.nodes, key=lambda node: (not _mixes_tokens(node), node.op.name in _FOLLOWERS)):
             if node.op in linear_attention.LINEAR_ATTENTION_OPS:
                 self._mark_recurrence(node)
-            elif _is_attention(node):
+            elif node.op.name.startswith("causal_conv1d"):
+                self._mark_causal_conv(node)
+            elif _mixes_tokens(node):
                 self._mark_attention(node)
             elif {tensor for tensor, _ in self._dims}.isdisjoint(_tensors(node)):
                 for (tensor, axis), size in _seeds(node):
@@ -104,6 +109,8 @@ class Family:
         for node in graph.nodes:
             if node.options.get("position_table"):
                 self._mark_position_table(node)
+            elif node.op.name.startswith("block_scale") and node["scale"].reordering:
+                self._mark_tiled_scales(node)
         marked = {tensor for tensor, _ in self._dims}
         self._strides = {tensor: self._layout(tensor) for tensor in graph.tensors.values() if tensor in marked}
 
@@ -125,7 +132,7 @@ class Family:
         free = []
         for size, value in self.sizes.items():
             with suppress(GraphError):
-                self.at(self.sizes | {size: 2 * value})
+                self.at(self.sizes | {size: value * (2 + 2 * TILE_ROWS // value)})  # beyond any padding
                 free.append(size)
         return free
 
@@ -161,16 +168,38 @@ class Family:
         for port, tensor in (node.inputs | node.outputs).items():
             if port.removeprefix("d") in _TOKEN_PORTS and size.tokens:
                 self._mark(tensor, 0, _Dim(Size.ROWS, times=tensor.dims[0] // size.tokens), size.tokens)
-            elif port in _SEQUENCE_PORTS and not (port.endswith("_state") and "state_indices" in node):
-                self._mark(tensor, 0, _Dim(Size.BATCH, spare=port == "cu_seqlens"), size.sequences)
+        self._mark_sequences(node, size.sequences)
+
+    def _mark_causal_conv(self, node: Node) -> None:
+        (batch, _, length), is_packed = node["x"].dims, "cu_seqlens" in node
+        for tensor in filter(None, map(node.get, ("x", "y", "dx", "dy"))):
+            self._mark(tensor, 2, _Dim(Size.ROWS if is_packed else Size.LENGTH), length)
+            if not is_packed:
+                self._mark(tensor, 0, _Dim(Size.BATCH), batch)
+        self._mark_sequences(node, sequence_count(node))
+
+    def _mark_sequences(self, node: Node, count: int) -> None:
+        """A pool of states keeps its size."""
+        for port in _SEQUENCE_PORTS:
+            if port in node and not (port.endswith("_state") and "state_indices" in node):
+                self._mark(node[port], 0, _Dim(Size.BATCH, spare=port == "cu_seqlens"), count)
 
     def _mark_position_table(self, node: Node) -> None:
         x, table = _tensors(node)[0], node["freqs"]
         if dim := self._dims.get((x, len(x.dims) - 2)):
             self._dims[table, 0] = dim._replace(least=table.dims[0] * (table.dims[0] > x.dims[-2]))
 
+    def _mark_tiled_scales(self, node: Node) -> None:
+        """Their rows are padded to whole tiles."""
+        x, scales = node["x"], node["scale"]
+        for back in (1, 2):
+            if dim := self._dims.get((x, len(x.dims) - back)):
+                padded = dim._replace(block=TILE_ROWS, times=TILE_ROWS)
+                if scales.dims[-back] == padded.at(self.sizes):
+                    self._dims[scales, len(scales.dims) - back] = padded
+
     def _spread(self) -> None:
-        links = [(node, link) for node in self.graph.nodes if not _is_attention(node) for link in _links(node)]
+        links = [(node, link) for node in self.graph.nodes if not _mixes_tokens(node) for link in _links(node)]
         count = 0
         while count < (count := len(self._dims)):
             for node, link in (*links, *reversed(links)):
@@ -236,8 +265,9 @@ def _with_options(graph: OpGraph, options: Mapping[str, int]) -> OpGraph:
     return graph
 
 
-def _is_attention(node: Node) -> bool:
-    return node.op.name.startswith(("sdpa", "attention_score")) or node.op in linear_attention.LINEAR_ATTENTION_OPS
+def _mixes_tokens(node: Node) -> bool:
+    """Such an op has a rule for each of its ports."""
+    return node.op.name.startswith(_SEQUENCE_OPS) or node.op in linear_attention.LINEAR_ATTENTION_OPS
 
 
 def _tensors(node: Node) -> list[TensorAttributes]:
@@ -261,8 +291,6 @@ def _seeds(node: Node) -> Iterator[tuple[Axis, Size]]:
             yield (x, 0), Size.BATCH
     elif name.startswith("moe_") or "group_offset" in node:
         yield (x, 1), Size.ROWS
-    elif name.startswith("causal_conv1d"):
-        yield from (((x, 0), Size.BATCH), ((x, 2), Size.LENGTH))
     elif name.startswith("rope") and rank > 2:
         yield from (((x, 0), Size.BATCH), ((x, -2), Size.LENGTH))
     elif name.startswith(("conv_", "resample", "batchnorm", "instancenorm")):

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from cudnn_compat._tools.cli import main
-from hipdnn_core import DataType, Executable, GraphError
+from hipdnn_core import DataType, Executable, GraphError, find_device
 from hipdnn_core.checking import live, verdicts
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import CASES, Builder
 from hipdnn_core.testing.memory import TensorArena
+from hipdnn_core.testing.replaying import replay_call
 
 
 @pytest.fixture(autouse=True)
@@ -116,7 +117,12 @@ def test_a_healthy_call_raises_no_alarm(device, monkeypatch, capsys, row, budget
 
 
 @pytest.mark.slow
-def test_a_sample_of_each_case_has_the_results_of_the_whole(monkeypatch, capsys):
+def test_each_case_can_be_saved_and_its_sample_has_the_results_of_the_whole(monkeypatch, capsys, tmp_path):
+    def judge_as_loaded(call, *_, **__):
+        call.save(tmp_path / "call.npz")
+        assert replay_call(tmp_path / "call.npz", find_device("cpu")).endswith("is right")
+
+    monkeypatch.setattr(live, "judge", judge_as_loaded)
     monkeypatch.setattr(verdicts, "BUDGET", 1)
     for case in CASES.values():
         built = case.on(case.types[0], case.layouts[-1])

@@ -72,3 +72,13 @@ def test_each_case_is_itself_at_its_own_sizes():
     for case in CASES.values():
         family = Family(case.on(case.types[0], case.layouts[-1]).lowered())
         assert family.at(family.sizes).key() == family.graph.key(), case.name
+
+
+def test_tiled_block_scales_grow_by_whole_tiles():
+    graph = resized(CASES["block_scale_dequantize/mx_matmul"].on(DataType.HALF, "packed").lowered(), 3, 257)
+    assert [tensor.dims for tensor in graph.inputs] == [(3, 257, 160), (3, 384, 8), (1, 160, 40), (1, 8, 128)]
+
+
+@pytest.mark.parametrize("row", ["causal_conv1d/decode_in_pool", "causal_conv1d/packed_with_states", "gdn/packed"])
+def test_a_recurrence_varies_its_sequences_and_its_tokens(row):
+    assert len(Family(CASES[row].on(DataType.BFLOAT16, "packed").lowered()).free_sizes) == 2
