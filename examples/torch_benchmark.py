@@ -56,14 +56,15 @@ def host_times(calls):
 
 
 def time_host(_args):
-    operands = decoding_operands(1024)
-    with unrouted():
-        theirs = host_times([operands] * 1000)
+    for kind, needs_gradient in (("without a gradient", False), ("recorded by autograd", True)):
+        operands = [each.requires_grad_(needs_gradient) for each in decoding_operands(1024)]
+        with unrouted():
+            theirs = statistics.median(host_times([operands] * 1000))
+        with routed():
+            ours = statistics.median(host_times([operands] * 1000))
+        print(f"a repeated call {kind}, median: {ours:.1f} us, torch's {theirs:.1f} us: {ours / theirs:.2f} times")
     with routed():
-        ours = host_times([operands] * 1000)
         new = sorted(host_times(map(decoding_operands, range(FIRST_LENGTH, FIRST_LENGTH + NEW_LENGTHS))))
-    ours, theirs = statistics.median(ours), statistics.median(theirs)
-    print(f"a repeated call, median: {ours:.1f} us, and torch's own {theirs:.1f} us: {ours / theirs:.2f} times as long")
     print(f"a new length, over {NEW_LENGTHS}: median {statistics.median(new):.0f} us, worst {new[-1] / 1e6:.2f} s")
     print(f"{sum(each > 200 for each in new)} took over 200 us, and {sum(each > 1000 for each in new)} over 1 ms")
     print(f"graphs built: {len(cudnn_compat.torch.served_plan_names())}")

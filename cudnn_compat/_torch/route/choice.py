@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend
 
 from .. import private
 from ..attention import CAUSAL, FULL, Options, attend, four_dims
-from .eager import attend_eagerly
+from .eager import launch_forward
 from .support import refusal, score_dims
 
 MATH = int(SDPBackend.MATH)
@@ -69,7 +69,7 @@ class Chooser:
                 keys, q, k, v, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
             )
         if not dropout_p and private.is_unwatched(keys) and not _needs_gradient(q, k, v, mask):
-            return _in_any_rank(attend_eagerly, q, k, v, mask, enable_gqa, is_causal, scale)
+            return _in_any_rank(_attend_unrecorded, q, k, v, mask, enable_gqa, is_causal, scale)
         return _in_any_rank(self._attend, q, k, v, mask, enable_gqa, dropout_p, is_causal, scale)
 
     def func_sdpa(
@@ -199,6 +199,13 @@ def _needs_gradient(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> boo
     return torch.is_grad_enabled() and (
         q.requires_grad or k.requires_grad or v.requires_grad or (mask is not None and mask.requires_grad)
     )
+
+
+def _attend_unrecorded(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
+) -> Tensor:
+    """Past the dispatcher, which would take as long again."""
+    return launch_forward(q, k, v, mask, is_causal, scale, keeps_lse=False)[0]
 
 
 def _attend_on_our_operator(

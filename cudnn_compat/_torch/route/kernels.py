@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..attention import CAUSAL, FULL, Options, four_dims, new_seed, run_backward, run_forward
+from .eager import allocate_results, launch_forward
 
 
 def dense_forward(
@@ -26,10 +27,14 @@ def dense_forward(
     """
     if q.dim() != 4 or k.dim() != 4:
         raise ValueError(f"query and key must be (B, H, S, D), not {tuple(q.shape)} and {tuple(k.shape)}")
-    o, lse = allocate_results(q, v)
     seed, offset = _seed_and_offset(q, dropout_p)
-    options = Options(scale, CAUSAL if is_causal else FULL, dropout_p, mask=four_dims(mask), seed=seed)
-    run_forward(q, k, v, o, lse, options)
+    mask, place = four_dims(mask), q.device
+    is_uniform = q.dtype == k.dtype == v.dtype and place == k.device == v.device
+    if is_uniform and not dropout_p and (mask is None or mask.device == place):
+        o, lse = launch_forward(q, k, v, mask, is_causal, scale, keeps_lse=True)
+    else:
+        o, lse = allocate_results(q, v)
+        run_forward(q, k, v, o, lse, Options(scale, CAUSAL if is_causal else FULL, dropout_p, mask=mask, seed=seed))
     return o, lse, None, None, q.shape[2], k.shape[2], seed, offset, None
 
 
@@ -91,16 +96,6 @@ def backward(
     dq, dk, dv = allocate(q), allocate(k), allocate(v)
     run_backward(do, q, k, v, o, lse, {"dq": dq, "dk": dk, "dv": dv}, options)
     return dq, dk, dv
-
-
-def allocate_results(q: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """O and the LSE, with the strides that torch's meta kernel gives, which compiled code asserts."""
-    *rows, width = q.shape
-    lse = q.new_empty((*rows, 1), dtype=torch.float32)
-    if width == v.shape[-1]:
-        return torch.empty_like(q), lse
-    order = sorted(range(q.dim()), key=q.stride, reverse=True)
-    return torch.empty_permuted((*rows, v.shape[-1]), order, dtype=q.dtype, device=q.device), lse
 
 
 def _seed_and_offset(q: Tensor, dropout_p: float) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ WINDOW = [1, 1], [1, 1], [1, 1], 1
 
 
 def attention():
-    cudnn_sdpa(*[randn(1, 1, 3, 16).requires_grad_()] * 3)
+    cudnn_sdpa(*[randn(1, 1, 3, 16)] * 3, dropout_p=0.5)
 
 
 def mlp():

@@ -1,4 +1,4 @@
-"""Calls that need no gradient take a short way when their sizes come again."""
+"""Calls without dropout take a short way when their sizes come again."""
 
 import pytest
 import torch
@@ -28,6 +28,14 @@ def test_a_repeated_call_only_launches(is_masked, route, monkeypatch):
         check(*operands(), *[torch.rand(2, 1, 1, 40, device=PLACE) < 0.7] * is_masked)
         monkeypatch.setattr(eager, "plan_forward", None)
     assert route["fwd"] == 3
+
+
+def test_a_repeated_call_gives_the_lse_where_it_is_asked_for():
+    _, k, v = operands()
+    cudnn_sdpa(k, k, v)
+    o, lse = torch.ops.aten._scaled_dot_product_cudnn_attention(k, k, v, None, True)[:2]
+    scores = k.double() @ k.double().mT / 4
+    assert_all_close([o, lse], [scores.softmax(3) @ v.double(), scores.logsumexp(3, keepdim=True)], 4e-3)
 
 
 def test_masked_decoding_is_right_at_every_alignment():
