@@ -94,6 +94,18 @@ def test_other_sizes_share_a_graph():
     assert len(cudnn_compat.torch.served_plan_names()) == before + 1
 
 
+@pytest.mark.skipif(PLACE != "cuda", reason="needs a GPU")
+def test_the_tiles_of_real_models_serve_new_lengths():
+    def layer(sdpa):
+        return lambda *qkv: sdpa(*(x.transpose(1, 2) for x in qkv), is_causal=True, enable_gqa=True)
+
+    for length in (1500, 1337, 1536, 1337):
+        shapes = [(2, length, heads, 128) for heads in (8, 2, 2)]
+        check_against(layer(cudnn_sdpa), layer(math_sdpa), shapes, torch.float16)
+        inputs = [randn(*dims, dtype=torch.float16) for dims in shapes]
+        assert_all_close([layer(cudnn_sdpa)(*inputs)], [layer(math_sdpa)(*inputs)], 4e-3)
+
+
 def test_autocast_and_inference_mode(route):
     inputs = [randn(*dims) for dims in (*QKV, (6, 9))]
     with torch.inference_mode(), torch.autocast(PLACE, torch.bfloat16):
