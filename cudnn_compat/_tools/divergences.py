@@ -280,9 +280,9 @@ DIVERGENCES = (
     Divergence(
         "cuDNN",
         "F8_128x4 scales of the tokens of `moe_grouped_matmul`",
-        "Row r of the tokens has row r of the scales. cuDNN starts each group's scales on a new tile of 128 rows, and "
-        "so may read past the declared dims.",
-        "Start each group on a multiple of 128 rows, where the two agree, or tile all tokens' scales as one matrix.",
+        "Each group's scales start on a new tile of 128 rows, as in cuDNN, unless both the declared rows and the bound "
+        "array are just the tokens rounded up to 128: that is read as one matrix. A bare address has no size.",
+        "With a bare address, declare the rows that the buffer has.",
         "graph.moe_grouped_matmul",
     ),
     Divergence(

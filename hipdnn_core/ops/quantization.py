@@ -61,8 +61,13 @@ def padded_to_tiles(counts: Sequence[int], blocks: Sequence[int]) -> Shape:
     return tuple(padded)
 
 
-def check_scales(node: Node, scale: TensorAttributes, x: TensorAttributes, blocks: Sequence[int]) -> None:
-    """`scale` has an entry for each block of `x`, or is shared along an axis. `blocks` has a size for each axis."""
+def check_scales(
+    node: Node, scale: TensorAttributes, x: TensorAttributes, blocks: Sequence[int], may_be_tokens: bool = False
+) -> None:
+    """`scale` has an entry for each block of `x`, or is shared along an axis. `blocks` has a size for each axis.
+
+    The scales of a grouped matmul's tokens may be declared with a row for each token.
+    """
     counts = block_counts(x.dims, blocks)
     need = f"{x} in blocks of {list(blocks)} needs scales of dims"
     if len(scale.dims) != len(counts) or any(size != 1 and size < count for size, count in zip(scale.dims, counts)):
@@ -70,7 +75,9 @@ def check_scales(node: Node, scale: TensorAttributes, x: TensorAttributes, block
     if scale.reordering != TensorReordering.F8_128x4:
         return
     _check_tileable(node, scale, blocks)
-    if scale.dims != padded_to_tiles(scale.dims, blocks):
+    padded = padded_to_tiles(scale.dims, blocks)
+    is_by_token = may_be_tokens and len(padded) == 3 and scale.dims == (1, x.dims[1], padded[2]) and blocks[1] == 1
+    if scale.dims != padded and not is_by_token:
         raise node.invalid(f"{need} {list(padded_to_tiles(counts, blocks))} in the F8_128x4 order, not {scale}")
     if not is_packed(scale.dims[-2:], scale.strides[-2:]):
         raise node.invalid(f"{scale} is in the F8_128x4 order, so its last two dims must be packed: {scale.strides}")
@@ -136,7 +143,7 @@ def block_scale_dequantize(node: Node) -> None:
     x, sizes = node["x"], node.attr("block_size")
     if not 0 < len(sizes) <= len(x.dims) or min(sizes) < 1:
         raise node.invalid(f"block_size {list(sizes)} must be 1 to {len(x.dims)} positive sizes, for {x}")
-    check_scales(node, node["scale"], x, block_sizes(node))
+    check_scales(node, node["scale"], x, block_sizes(node), may_be_tokens=True)
     node.produce("y", x.dims, strides_like(x.dims, x.strides))
 
 

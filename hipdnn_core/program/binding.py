@@ -10,6 +10,7 @@ from ..graph.layout import Shape, packed_strides, reach
 from ..graph.model import OpGraph
 from ..graph.tensor import DEFAULT_ALIGNMENT, TensorAttributes
 from ..graph.types import NUMPY_TYPES, DataType
+from ..ops.quantization import TILE_ROWS
 from ..runtime.addresses import is_reachable
 from ..runtime.buffers import HOST, Buffer, element_name, layout_of, locate, own_size, torch_tensor_class
 
@@ -167,6 +168,14 @@ def restrided(slot: Slot, array: Any) -> Change | None:
     if dtype.bits != tensor.bits or is_memory or all(found == declared for _, found, declared, _ in steps):
         return None
     return tensor.get_uid(), "strides", strides
+
+
+def lengthened(scales: TensorAttributes, array: Any) -> tuple[Change, ...]:
+    """Callers bind more tiles than they declare to the scales of a grouped matmul's tokens."""
+    _, declared, columns = scales.dims
+    tiles = (own_size(array) or 0) * 8 // (scales.bits * columns * TILE_ROWS)
+    is_longer = tiles * TILE_ROWS > declared and declared % TILE_ROWS == 0
+    return ((scales.get_uid(), "dims", (1, tiles * TILE_ROWS, columns)),) if is_longer else ()
 
 
 def realigned(tensor: TensorAttributes, address: int) -> Change:

@@ -15,10 +15,11 @@ from ..graph.model import OpGraph
 from ..graph.node import ints
 from ..graph.shared import Shared
 from ..graph.validation import revise
+from ..ops.token_scales import buffer_sized_uids
 from ..runtime.addresses import is_reachable
 from ..runtime.buffers import HOST, Buffer, torch_tensor_class
 from ..runtime.device import Device
-from .binding import Change, Slot, bind, narrowed, realigned, restrided, slots_of, workspace_address
+from .binding import Change, Slot, bind, lengthened, narrowed, realigned, restrided, slots_of, workspace_address
 from .building import building, tuning_for, without_tuning
 from .overlaps import Overlaps, copying
 from .size_classes import Ranks, SizeClasses
@@ -42,6 +43,7 @@ class Executable(Shared):
     ) -> None:
         self.engine, self.knobs, self.device = engine, knobs, device
         self._check = LiveCheck.if_wanted(engine, knobs)
+        self._token_scales = buffer_sized_uids(graph)
         self._start(lambda: graph, plan, slots_of(graph, plan.assumes_alignment))
 
     def _start(self, graph: Callable[[], OpGraph], plan: Plan, slots: Sequence[Slot]) -> None:
@@ -137,16 +139,19 @@ class Executable(Shared):
             if address % alignment:
                 changes += (realigned(tensor, address),)
             addresses[uid] = address
+        for uid in self._token_scales:
+            changes += lengthened(self.graph.tensors[uid], buffers[uid])
         chosen = self._changed(changes) if changes else self
         plan = chosen.plan
-        workspace = workspace_address(workspace, plan.workspace_size, ordinal)
+        # Under another name, since `workspace` may be the only reference to its array.
+        scratch = workspace_address(workspace, plan.workspace_size, ordinal)
         if device.target is None:
             addresses = SizedAddresses(addresses, {uid: buffer.size for uid, buffer in owners.items()})
         if clashes := chosen._overlaps.find(addresses):
             with copying(clashes, buffers, addresses, device, stream) as moved:
-                plan.execute(moved, workspace, device, stream)
+                plan.execute(moved, scratch, device, stream)
         else:
-            plan.execute(addresses, workspace, device, stream)
+            plan.execute(addresses, scratch, device, stream)
 
     def _resized(self, request: _Request) -> "Executable":
         if known := self._variants.get(request):
@@ -155,6 +160,7 @@ class Executable(Shared):
         classes = self._size_classes(ranks, any_workspace)
         plan, extents = classes.bind(sizes)
         resized = object.__new__(Executable)
+        resized._token_scales = self._token_scales
         resized.engine, resized.knobs, resized.device = self.engine, self._chosen_knobs, self.device
         resized._check = self._check
         slots = [slot.resized(extents[slot.uid]) for slot in self._slots]
@@ -173,7 +179,8 @@ class Executable(Shared):
     def _changed(self, changes: Changes) -> "Executable":
         if known := self._variants.get(changes):
             return known
-        if self._origin and (origin := self._origin[0]()):  # its variant has classes of sizes of its own
+        # The origin's variant has classes of sizes of its own, but would undo a change of dims.
+        if self._origin and not self._token_scales and (origin := self._origin[0]()):
             late = origin._changed(changes)._resized(self._origin[1])
             if late.plan.workspace_size <= self.plan.workspace_size:
                 return self._kept(changes, late)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...graph.errors import bad_buffer
 from ...graph.node import Node
 from ...graph.tensor import TensorAttributes
 from ...graph.types import DataType
@@ -17,6 +18,8 @@ from ...ops.quantization import (
     quantized_axis,
     rounds_scales_up,
 )
+from ...ops.token_scales import TokenScales, token_scales
+from ...runtime import host_memory
 from .reduction import row_groups
 from .values import Values, computes, round_to
 
@@ -45,10 +48,34 @@ def element_scales(
     return _spread(_in_index_order(stored, scale, blocks, joined), blocks, dims)
 
 
+def _ungrouped(values: Values, scales: TokenScales, blocks: Sequence[int]) -> np.ndarray:
+    """A row for each token. Those before the first group get zeros."""
+    scale, groups = scales.scale, row_groups(values, scales.offsets, scales.tokens)
+    starts = np.cumsum([0, *(-((rows.start - rows.stop) // TILE_ROWS) * TILE_ROWS for rows in groups)]).tolist()
+    if starts[-1] > scales.rows:
+        raise bad_buffer(f"the groups of {scales.offsets} need {starts[-1]} rows of {scale}, which has {scales.rows}")
+    used = TensorAttributes().assign(scale).set_dim([1, starts[-1], scale.dims[2]])
+    if scale in values.graph.producers:
+        stored = values.read(scale)[:, : starts[-1]]
+    else:
+        address = values.part_address(scale, 0, used.dims, scale.strides)
+        stored = host_memory.read(address, scale.dtype, used.dims, scale.strides, scale.bits)
+    tiled = _in_index_order(stored.astype(np.float32), used, blocks)
+    plain = np.zeros((1, scales.tokens, scale.dims[2]), np.float32)
+    for rows, start in zip(groups, starts):
+        plain[0, rows] = tiled[0, start : start + rows.stop - rows.start]
+    return plain
+
+
 @computes(block_scale_dequantize)
 def _dequantize(node: Node, values: Values) -> None:
     x = values.read(node["x"], np.float64 if node.compute_type == DataType.DOUBLE else np.float32)
-    values.write(node["y"], x * element_scales(values, node["scale"], block_sizes(node), x.shape))
+    blocks, of_tokens = block_sizes(node), token_scales(values.graph).get(node)
+    if of_tokens and of_tokens.is_grouped:
+        scales = _spread(_ungrouped(values, of_tokens, blocks), blocks, x.shape)
+    else:
+        scales = element_scales(values, node["scale"], blocks, x.shape)
+    values.write(node["y"], x * scales)
 
 
 def _round_up(wanted: np.ndarray, dtype: DataType) -> np.ndarray:

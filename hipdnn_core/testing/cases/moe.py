@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.types import DataType
+from ...graph.types import DataType, TensorReordering
 from ...ops.moe import MoeGroupedMatmulMode
 from .table import Builder, case
 
@@ -105,6 +105,15 @@ def mx_gather(c: Builder) -> None:
     weight = dequantized((3, 160, 40), (6400, 1, 160), [32, 1])
     routing = {"token_index": _column(c, c.random.integers(-1, 47, 90)), "mode": MoeGroupedMatmulMode.GATHER}
     c.output(c.graph.moe_grouped_matmul(token, weight, _offsets(c), **routing), (1, 90, 40), DataType.FLOAT)
+
+
+@case("moe_grouped_matmul", (DataType.FP4_E2M1, DataType.FP8_E4M3), ("packed",))
+def scales_tiled_by_groups(c: Builder) -> None:
+    scales = c.input((1, 512, 4), DataType.FP8_E8M0, 2.0 ** c.random.integers(-3, 3, (1, 512, 4)))
+    scales.set_reordering_type(TensorReordering.F8_128x4)
+    token = c.graph.block_scale_dequantize(c.input((1, 170, 96)), scales, [1, 32])
+    product = c.graph.moe_grouped_matmul(token, c.input((2, 96, 24)), _offsets(c, (3, 20, 20, 30)))
+    c.output(product, (1, 170, 24), DataType.FLOAT)
 
 
 @case("moe_grouped_matmul_bwd")

@@ -17,7 +17,7 @@ from ...ir.scalars import power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
 from .. import sequences
 from ..gemm.staging import padded_strides
-from ..quantization.lowering import element_scales
+from ..quantization.scales import element_scales
 
 FLOAT, INT32, INT64 = DataType.FLOAT, DataType.INT32, DataType.INT64
 Chunks = tuple[tuple[int, int], ...]

@@ -80,3 +80,17 @@ def regroup_scales(
     start, end = tl.sum(tl.where(owns, first + within * BM, 0)), tl.sum(tl.where(owns, last, 0))
     m, n = tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
     Y(y, X(x, start + m, n, start + m < end, n < blocks), tile * BM + m, n, True, n < columns)
+
+
+@triton.jit
+def ungroup_scales(
+    bounds, BOUNDS: tl.constexpr, x, X: tl.constexpr, y, Y: tl.constexpr, groups, blocks, rows, scale_rows, is_grouped,
+    BG: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, TILE_ROWS: tl.constexpr,
+):  # fmt: skip
+    """If `is_grouped`, a row's scales lie further on by the padding of the groups before it."""
+    group = tl.arange(0, BG)[None, :]
+    first, last = BOUNDS(bounds, group, group < groups)
+    m, n = tl.program_id(0) * BM + tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    padding = tl.where((group < groups) & (last <= m), (first - last) & (TILE_ROWS - 1), 0)
+    source = m + is_grouped * tl.sum(padding - tl.where(group == 0, first, 0), 1, keep_dims=True)
+    Y(y, X(x, source, n, (m < rows) & (source >= 0) & (source < scale_rows), n < blocks), m, n, m < rows, n < blocks)

@@ -1,7 +1,6 @@
 """Block scaling. Dequantizing is an expression, so it fuses into the kernel that reads it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from .....graph.layout import stride_order
 from .....graph.node import Node
@@ -10,8 +9,6 @@ from .....graph.types import DataType
 from .....ops.matmul import matmul
 from .....ops.moe import moe_grouped_matmul
 from .....ops.quantization import (
-    TILE_ROWS,
-    ScaleOrder,
     block_counts,
     block_scale_dequantize,
     block_scale_quantize,
@@ -19,70 +16,20 @@ from .....ops.quantization import (
     quantized_axis,
     rounds_scales_up,
 )
+from .....ops.token_scales import token_scales
 from .....runtime.targets import Target
 from ...codegen.accessors import Space
 from ...configs.elementwise import QuantizeConfig, quantize_configs
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.dtypes import FORMATS
-from ...ir.expressions import Epilogue, Expr, RoundUp, Scalar, apply, index_along, load
-from ...ir.launch import Config, Launch, stride
+from ...ir.expressions import Epilogue, Expr, RoundUp, apply, load
+from ...ir.launch import Launch
 from ...ir.primitives import Op
-from ...ir.scalars import Number, cdiv, extent, power_of_two, size
+from ...ir.scalars import cdiv, extent, power_of_two, size
 from ...ir.views import INT32_LIMIT, View, temporary
-from ..sequences import group_rows
-
-_REGROUPED_COLUMNS = 16
-
-
-def _in_index_order(
-    view: View, scale: TensorAttributes, blocks: Sequence[int], joined: bool = False
-) -> tuple[View, list[list[int]]]:
-    """The scales as a view with each at its own index, and for each of their axes, the view's axes that make it up."""
-    rank = len(scale.dims)
-    if not scale.reordering or 0 in scale.dims:
-        return view, [[axis] for axis in range(rank)]
-    order = ScaleOrder.of(scale, blocks, joined)
-    tiled = view.transposed(order.to_memory).reshaped(order.tiled)
-    assert tiled is not None
-    cut = rank + 1 if order.untile[rank - 2] == rank - 2 else rank  # rows are made of three axes, and columns of two
-    parts = [list(range(rank - 2, cut)), list(range(cut, rank + 3))]
-    return tiled.transposed(order.untile), [[axis] for axis in range(rank - 2)] + parts
-
-
-def element_scales(
-    planner: Planner, scale: TensorAttributes, blocks: Sequence[int], dims: Sequence[int], joined: bool = False
-) -> Expr:
-    """The scale of each element of a tensor of these dims, in the scales' type. Any later step can compute it."""
-    if scale.volume == 1:
-        return planner.read(scale)
-    tiled = slice(0 if joined else -2, None) if scale.reordering else slice(0)  # the axes whose strides must stay
-    stored = planner.view(scale, fits=lambda view: view.strides[tiled] == scale.strides[tiled], strides=scale.strides)
-    view, parts = _in_index_order(stored, scale, blocks, joined)
-    index_type = DataType.INT64 if view.is_wide else DataType.INT32
-    direct = list(stored.dims)
-    terms: list[Expr] = []
-    for axis, (block, part) in enumerate(zip(blocks, parts)):
-        if len(part) == 1 and (block == 1 or scale.dims[axis] == 1):
-            direct[axis] = min(direct[axis], dims[axis])
-            continue
-        direct[axis] = 1
-        along = index_along(axis, dims)
-        index = along.to(max(along.dtype, index_type, key=lambda dtype: dtype.bits)) // block
-        *inner, outermost = reversed(part)
-        for piece in inner:
-            terms.append(index % view.dims[piece] * view.strides[piece])
-            index //= view.dims[piece]
-        terms.append(index * _stride(view, outermost, index_type))
-    shift = sum(terms[1:], terms[0]) if terms else None
-    strides = tuple(view.strides[part[0]] if len(part) == 1 else step for part, step in zip(parts, stored.strides))
-    return load(replace(stored, dims=tuple(direct), strides=strides), shift)
-
-
-def _stride(view: View, axis: int, index_type: DataType) -> Expr | int:
-    """In a form that lets neighbouring scales be loaded together."""
-    step = stride(view, view.strides[axis])
-    return Scalar(index_type, (), replace(step, dtype=index_type)) if isinstance(step, Number) else step
+from .grouped import regroup_scales, ungrouped_scales
+from .scales import element_scales, in_index_order, spread_scales
 
 
 def _fits_bfloat16(planner: Planner, node: Node) -> bool:
@@ -96,7 +43,11 @@ def _fits_bfloat16(planner: Planner, node: Node) -> bool:
 @lowers(block_scale_dequantize)
 def _dequantize(node: Node, planner: Planner) -> None:
     x, dtype = node["x"], DataType.DOUBLE if node.compute_type == DataType.DOUBLE else DataType.FLOAT
-    scales = element_scales(planner, node["scale"], block_sizes(node), x.dims)
+    if node["scale"].reordering and (of_tokens := token_scales(planner.graph).get(node)):
+        plain = ungrouped_scales(planner, node, of_tokens)
+        scales = spread_scales(plain, TensorAttributes().set_dim(plain.dims), block_sizes(node), x.dims)
+    else:
+        scales = element_scales(planner, node["scale"], block_sizes(node), x.dims)
     y = planner.operands(x.dims, [x])[0].to(dtype) * scales.to(dtype)
     planner.define(node["y"], y.to(DataType.BFLOAT16) if _fits_bfloat16(planner, node) else y)
 
@@ -114,7 +65,7 @@ class Quantize(Step[QuantizeConfig]):
         outer = [other for other in others if scale.reordering and other < len(dims) - 2]
         groups = outer, [other for other in others if other not in outer], [axis]
         self.space, self.along_rows = Space(dims, *groups, uniform=1), order[-1] != axis
-        view, parts = _in_index_order(scales, scale, blocks)
+        view, parts = in_index_order(scales, scale, blocks)
         scale_groups = ([piece for each in group for piece in parts[each]] for group in groups)
         self.scale_space, self.scales = Space(view.dims, *scale_groups, uniform=1), Epilogue(view.dims)
         self.scales.stores.append((self.scales.result(DataType.FLOAT).to(view.dtype), view))
@@ -147,35 +98,6 @@ class Quantize(Step[QuantizeConfig]):
         yield Launch("quantization.kernels.quantize", programs, config, arguments, nonnegative_offsets=True)
 
 
-class _RegroupScales(Step[Config]):
-    """Copies scales that are in index order into the F8_128x4 order, each group's onto new tiles."""
-
-    def __init__(self, planner: Planner, node: Node, plain: View, tiled: View) -> None:
-        offsets, (_, rows, blocks) = node["group_offset"], plain.dims
-        bounds = group_rows(planner, offsets, index_along(0, [offsets.volume]), rows)
-        view, parts = _in_index_order(tiled, node["scale"], block_sizes(node))
-        stored = Epilogue(view.dims)
-        stored.stores.append((stored.result(plain.dtype), view))
-        self._grid = tiled.dims[1] // TILE_ROWS, cdiv(tiled.dims[2], _REGROUPED_COLUMNS)
-        self._arguments = {
-            "bounds": Space([offsets.volume], [0]).mapper(Epilogue(()), apply(Op.TUPLE, *bounds)),
-            "x": Space(plain.dims, [1], [2]).reader(load(plain)),
-            "y": Space(view.dims, *parts[1:]).writer(stored),
-            "groups": size(offsets.volume),
-            "blocks": size(blocks),
-            "columns": size(tiled.dims[2]),
-            "BG": power_of_two(offsets.volume),
-            "BM": TILE_ROWS,
-            "BN": _REGROUPED_COLUMNS,
-        }
-
-    def choices(self) -> Sequence[Config]:
-        return [Config()]
-
-    def launches(self, config: Config) -> Iterable[Launch]:
-        yield Launch("quantization.kernels.regroup_scales", self._grid, config, self._arguments)
-
-
 @lowers(block_scale_quantize)
 def _quantize(node: Node, planner: Planner) -> None:
     scale, x = node["scale"], planner.read(node["x"]).to(DataType.FLOAT)
@@ -191,6 +113,6 @@ def _quantize(node: Node, planner: Planner) -> None:
     step = Quantize(node, x, plain, written, planner.target)
     planner.add(step, step.epilogue, writes=[written])
     if "group_offset" in node:
-        planner.add(_RegroupScales(planner, node, written, scales), writes=[scales])
+        regroup_scales(planner, node, written, scales)
     planner.define(node["y"], step.epilogue.result(DataType.FLOAT))
     planner.define(scale, load(scales))
