@@ -104,7 +104,13 @@ def _ragged_offsets(size: Attention, port: str, tensor: TensorAttributes, length
 
 def _attention(draw: _Draw, node: Node) -> None:
     size = describe(node)
-    lengths = [_lengths(draw, node, side, size.batch, most) for side, most in (("q", size.queries), ("kv", size.keys))]
+    if node["q"].ragged_offset and node["q"].ragged_offset is node["k"].ragged_offset:
+        lengths = [_lengths(draw, node, "q", size.batch, min(size.queries, size.keys))] * 2
+        draw.give(node.get("seq_len_kv"), lengths[0])
+        draw.give(node.get("cu_seq_len_kv"), np.cumsum([0, *lengths[0]]))
+    else:
+        sides = ("q", size.queries), ("kv", size.keys)
+        lengths = [_lengths(draw, node, side, size.batch, most) for side, most in sides]
     for port, tensor in (*node.inputs.items(), *node.outputs.items()):
         if tensor.ragged_offset is not None and port in node.op.ragged_ports:
             draw.give(tensor.ragged_offset, _ragged_offsets(size, port, tensor, lengths[port in _KEY_SIDE]))

@@ -11,7 +11,7 @@ import torch
 import hipdnn_core as dnn
 from cudnn_compat.cudnn_frontend.graph import Graph as CudnnGraph
 from hipdnn_core import DataType, GraphError, packed_strides, read_graph, write_graph, write_graph_json
-from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing import build_for, run_plan, verify_graph
 from hipdnn_core.testing.cases import Builder
 from tests import native_graphs
 from tests.cudnn_compat.face_graphs import new_graph
@@ -74,6 +74,10 @@ def test_ragged_tokens_come_before_heads_with_lengths_too(on_each_engine, source
     for start, end in pairwise(starts):
         want = attend(*(each[start:end].swapaxes(0, 1) for each in data)).swapaxes(0, 1)
         np.testing.assert_allclose(o.reshape(-1, 4, 64)[start:end], want, atol=1e-4)
+
+
+def test_verify_draws_lengths_that_fit_shared_offsets(device):
+    assert verify_graph(read_graph(ragged_file()), device)
 
 
 def test_for_cudnn_the_same_graph_has_whole_heads(on_cpu):
