@@ -52,6 +52,11 @@ def attention(c, g):
     return {c.output(g.sdpa(q, k, v)[0], q.dims): q}
 
 
+def wide_attention(c, g):
+    q, k, v = (c.input((1, 1, 260, 128)) for _ in range(3))
+    return {c.output(g.sdpa(q, k, v, attn_scale_value=0.1, right_bound=0)[0], q.dims): q}
+
+
 def running_statistics(c, g):
     x = c.input((4, 6, 5, 5))
     scale, bias, mean, variance = (c.input((1, 6, 1, 1), FLOAT) for _ in range(4))
@@ -126,7 +131,7 @@ def self_attention(c, g):
     return {c.output(g.sdpa(x, x, x, attn_scale_value=0.1)[0], x.dims): x}
 
 
-FREE = [pointwise, update_then_broadcast, residual_around_a_matmul, accumulate, add_and_norm, attention]
+FREE = [pointwise, update_then_broadcast, residual_around_a_matmul, accumulate, add_and_norm, attention, wide_attention]
 FREE += [running_statistics, norm_gradient, batch_norm_gradient, rope, own_part, after_the_last_read]
 COPIED = [matmul_over_a, plus_its_transpose, old_value_after_an_update, widened, self_attention]
 
