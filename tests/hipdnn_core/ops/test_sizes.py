@@ -2,7 +2,7 @@
 
 import pytest
 
-from hipdnn_core import DataType, NormFwdPhase
+from hipdnn_core import DataType, NormFwdPhase, read_graph, write_graph_json
 from hipdnn_core.graph.layout import packed_strides
 from hipdnn_core.ops.sizes import Family, Size
 from hipdnn_core.testing.cases import CASES, Builder
@@ -68,10 +68,11 @@ def test_a_class_ends_at_each_power_of_two_and_holds_one_layout():
     assert Family(attention(2, 3, 50, pitch=8)).class_key() != keys[1]
 
 
-def test_each_case_is_itself_at_its_own_sizes():
+def test_each_case_is_itself_at_its_own_sizes_and_keeps_its_class_in_a_file():
     for case in CASES.values():
         family = Family(case.on(case.types[0], case.layouts[-1]).lowered())
         assert family.at(family.sizes).key() == family.graph.key(), case.name
+        assert Family(read_graph(write_graph_json(family.graph))).class_key() == family.class_key(), case.name
 
 
 def test_tiled_block_scales_grow_by_whole_tiles():
