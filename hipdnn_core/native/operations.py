@@ -13,3 +13,4 @@ class Operations:
 
 for _name, _kind in CLASSES.items():
     setattr(Operations, _name, operation(_kind))
+setattr(Operations, "kda_ext", operation(CLASSES["kda"]))  # noqa: B010 (as one of hipDNN's branches spells it)

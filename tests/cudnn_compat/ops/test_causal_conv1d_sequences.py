@@ -22,13 +22,14 @@ def wide(tensor):
 
 FORMS = {
     # batch, length, offsets, width, whether the channels are last, whether there are initial states, type
-    "packed": (1, 70, [0, 1, 1, 3, 35, 70], 4, True, True, torch.bfloat16),
+    "packed": (1, 70, [0, 1, 1, 3, 70], 4, True, True, torch.bfloat16),
     "packed with unused tokens": (1, 80, [3, 40, 42], 4, True, False, torch.float16),
-    "packed, channels first": (1, 600, [0, 2, 530, 600], 3, False, True, torch.float32),
+    "packed, channels first": (1, 300, [0, 2, 270, 300], 3, False, True, torch.float32),
     "dense": (2, 40, None, 2, True, True, torch.float32),
     "shorter than the filter": (2, 2, None, 4, False, True, torch.float64),
+    "one token": (2, 1, None, 4, False, True, torch.float32),
     "no tokens": (2, 0, None, 4, False, True, torch.float32),
-    "wider than a tile": (1, 36, [0, 36], 35, True, True, torch.float32),
+    "wider than a tile": (1, 70, [0, 70], 67, True, True, torch.float32),
 }
 
 

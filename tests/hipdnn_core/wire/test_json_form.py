@@ -96,7 +96,6 @@ def test_the_forms_of_hipdnns_older_files_are_read():
         ("nodes", "in_tensor_uid", 9, "uid 9"),
         ("nodes", "out_tensor_uid", None, "has no 'out_tensor_uid'"),
         ("nodes", "extra_tensor_uid", 0, "extra_tensor_uid"),
-        ("nodes", "type", "GdnAttributes", "GdnAttributes, which this release does not have"),
         ("nodes", "type", "Reduction", r"nodes\[0\].type"),
     ],
 )

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from ....runtime.targets import Target
 from ..ir.launch import Config
 from ..ir.scalars import cdiv, power_of_two
 
-_WARPS = 4
-_ELEMENTS_PER_THREAD = 32
-_SHORT_SIDE = 32
-"""Of a tile, across the contiguous axis."""
+_TILES = {True: (64, 64), False: (256, 8)}
+"""Tokens and channels, by whether the channels are last."""
+_DECODING_ELEMENTS = 1024
 
 
 @dataclass(frozen=True)
@@ -28,16 +26,16 @@ class CausalConvProblem(NamedTuple):
     sequences: int
     channels: int
     state_length: int
+    is_packed: bool
     is_channels_last: bool
 
 
-def causal_conv_config(problem: CausalConvProblem, target: Target) -> CausalConvConfig:
-    """Only a sequence's first tile touches its states, so a tile is at least as long as they are."""
-    elements = _ELEMENTS_PER_THREAD * _WARPS * 32
-    if problem.tokens <= problem.sequences * max(problem.state_length, 1):
-        m, elements = 1, elements // 4
+def causal_conv_config(problem: CausalConvProblem) -> CausalConvConfig:
+    """Only a sequence's first tile may touch its states, so a tile holds as many tokens as they do, or all."""
+    m, n = _TILES[problem.is_channels_last]
+    elements, reach = m * n, power_of_two(problem.state_length)
+    if problem.tokens <= problem.sequences:
+        m, elements = reach if problem.is_packed else 1, _DECODING_ELEMENTS
     else:
-        m = _SHORT_SIDE if problem.is_channels_last else elements // _SHORT_SIDE * 2
-    m = power_of_two(problem.state_length, m)
-    n = power_of_two(problem.channels, high=cdiv(elements, m))
-    return CausalConvConfig(m, n, warps=_WARPS)
+        m = max(m, reach)
+    return CausalConvConfig(m, power_of_two(problem.channels, high=cdiv(elements, max(m, reach))))

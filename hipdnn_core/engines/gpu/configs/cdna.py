@@ -67,8 +67,8 @@ serve(
         chunk=32,
         prepare=(PrepareConfig(128, mfma_size=16), PrepareConfig(64, mfma_size=16)),
         gradients=(GradientsConfig(64, 32, mfma_size=16), GradientsConfig(64, 32, mfma_size=16)),
-        scan=RowsConfig(32, warps=2, stages=2, mfma_size=16),
-        wide_scan=RowsConfig(64, stages=2, mfma_size=16),
+        scan=RowsConfig(32, stages=2, mfma_size=16),
+        widest_scan=(64, 64),
         state_per_thread=16,
     ),
 )

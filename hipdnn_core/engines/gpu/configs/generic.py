@@ -38,8 +38,8 @@ serve(
         chunk=16,
         prepare=(PrepareConfig(64, warps=1), PrepareConfig(32, warps=1)),
         gradients=(GradientsConfig(64, 16), GradientsConfig(64, 16)),
-        scan=RowsConfig(32),
-        wide_scan=RowsConfig(32),
+        scan=RowsConfig(16),
+        widest_scan=(16, 16),
         state_per_thread=16,
     ),
 )

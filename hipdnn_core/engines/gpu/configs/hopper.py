@@ -138,10 +138,10 @@ serve(
     LinearAttentionTable(
         origin=_H100,
         chunk=64,
-        prepare=(PrepareConfig(128), PrepareConfig(64)),
-        gradients=(GradientsConfig(64, 64), GradientsConfig(32, 64)),
-        scan=RowsConfig(64, stages=3),
-        wide_scan=RowsConfig(128, warps=8, stages=3),
+        prepare=(PrepareConfig(128, max_registers=168), PrepareConfig(64)),
+        gradients=(GradientsConfig(64, 128), GradientsConfig(32, 128)),
+        scan=RowsConfig(32, stages=3),
+        widest_scan=(64, 32),
         state_per_thread=32,
     ),
 )

@@ -28,8 +28,17 @@ class RowsConfig(Config):
 
 
 @dataclass(frozen=True)
+class ColumnsConfig(Config):
+    """A program takes n value channels of a chunk at a time."""
+
+    tunable: ClassVar[tuple[str, ...]] = ("n", "warps")
+
+    n: int
+
+
+@dataclass(frozen=True)
 class PrepareConfig(Config):
-    """k key channels at a time."""
+    """k key channels at a time. Like the next, it takes no stages: see the compiler faults in docs/kernels.md."""
 
     tunable: ClassVar[tuple[str, ...]] = ("k", "warps")
 
@@ -54,8 +63,8 @@ class LinearAttentionTable(Table):
     prepare: tuple[PrepareConfig, PrepareConfig]
     gradients: tuple[GradientsConfig, GradientsConfig]
     scan: RowsConfig
-    wide_scan: RowsConfig
-    """Where that still leaves a program for each compute unit: fewer programs fetch the same q and k."""
+    widest_scan: tuple[int, int]
+    """In value channels, where `scan` would have more programs than there are compute units."""
     state_per_thread: int
     """In elements, when decoding."""
 
@@ -99,19 +108,25 @@ def prepare_config(problem: LinearAttentionProblem, target: Target) -> PrepareCo
 
 
 def scan_config(problem: LinearAttentionProblem, target: Target) -> RowsConfig:
+    """A step's latency bounds a few long sequences, so they get narrow blocks. Wide ones fetch q and k less often."""
     table = LinearAttentionTable.of(target)
-    programs = problem.sequences * problem.heads * cdiv(problem.value_dim, table.wide_scan.m)
-    is_wide = programs >= target.compute_units and problem.value_dim % table.wide_scan.m == 0
-    config = table.wide_scan if is_wide and not problem.batch_invariant and _oversize(problem) == 1 else table.scan
     if problem.element_bytes > 2:
-        return replace(config, m=_MMA_ROWS, stages=1)
-    return replace(config, m=power_of_two(problem.value_dim, _MMA_ROWS, max(config.m // _oversize(problem), _MMA_ROWS)))
+        return replace(table.scan, m=_MMA_ROWS, stages=1)
+    m = table.scan.m
+    is_crowded = problem.sequences * problem.heads * cdiv(problem.value_dim, m) > target.compute_units
+    if not problem.batch_invariant and _oversize(problem) == 1 and is_crowded:
+        m = table.widest_scan[problem.channel_gates]
+    return replace(table.scan, m=power_of_two(problem.value_dim, _MMA_ROWS, max(m // _oversize(problem), _MMA_ROWS)))
 
 
 def gradients_config(problem: LinearAttentionProblem, target: Target) -> GradientsConfig:
     config = LinearAttentionTable.of(target).gradients[problem.channel_gates]
     n = power_of_two(problem.value_dim, _MMA_ROWS, config.n if problem.element_bytes == 2 else _MMA_ROWS)
     return replace(config, k=min(config.k, problem.padded_key_dim), n=n)
+
+
+def columns_config(problem: LinearAttentionProblem, target: Target) -> ColumnsConfig:
+    return ColumnsConfig(power_of_two(problem.value_dim, high=_STATE_BYTES // problem.element_bytes))
 
 
 def decode_config(problem: LinearAttentionProblem, target: Target) -> RowsConfig:

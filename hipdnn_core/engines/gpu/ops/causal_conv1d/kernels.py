@@ -26,6 +26,7 @@ class Signal(NamedTuple):
     WEIGHT: Any
     WIDTH: Any
     STATE_LENGTH: Any
+    PADDED_STATE_LENGTH: Any
     TYPE: Any
     """Of the sums."""
     UPDATES: Any = 1
@@ -141,9 +142,10 @@ def causal_conv1d(
     if (s.STATE is not None or FINAL is not None) and first == 0:
         _write(Y, y, _mapped(ACTIVATE, activate, _convolved(s, at, positions, True), at, positions), at, positions)
         if FINAL is not None:
-            state = _signal(s, at, positions + at.length - s.STATE_LENGTH, True)
+            samples = tl.arange(0, s.PADDED_STATE_LENGTH)[:, None]
+            state = _signal(s, at, samples + at.length - s.STATE_LENGTH, True)
             tl.debug_barrier()
-            _write_state(FINAL, final, state, s, at, positions)
+            _write_state(FINAL, final, state, s, at, samples)
     else:
         _write(Y, y, _mapped(ACTIVATE, activate, _convolved(s, at, positions, False), at, positions), at, positions)
 
@@ -199,5 +201,6 @@ def causal_conv1d_dgrad(
     positions = first + tl.arange(0, BM)[:, None]
     _write(DX, dx, _signal_gradient(s, at, positions, dz, DZ, d_final, D_FINAL), at, positions)
     if D_INITIAL is not None and first == 0:
-        gradient = _signal_gradient(s, at, positions - s.STATE_LENGTH, dz, DZ, d_final, D_FINAL)
-        _write_state(D_INITIAL, d_initial, gradient, s, at, positions)
+        samples = tl.arange(0, s.PADDED_STATE_LENGTH)[:, None]
+        gradient = _signal_gradient(s, at, samples - s.STATE_LENGTH, dz, DZ, d_final, D_FINAL)
+        _write_state(D_INITIAL, d_initial, gradient, s, at, samples)

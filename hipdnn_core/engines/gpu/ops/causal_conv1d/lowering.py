@@ -18,12 +18,11 @@ from ...fusion.planner import Planner, lowers
 from ...ir.expressions import Epilogue, Expr, apply, load
 from ...ir.launch import Fused, Record
 from ...ir.primitives import Op
-from ...ir.scalars import cdiv, extent, size
+from ...ir.scalars import cdiv, extent, power_of_two, size
 from ...ir.views import temporary
 from ..linear_attention.gates import reshaped
 from ..linear_attention.steps import Arguments, Kernel, define_sum, offsets_reader, slot_count
 from ..sequences import entry, per_sequence
-from . import as_depthwise
 
 _KERNELS = "causal_conv1d.kernels"
 
@@ -44,8 +43,10 @@ class _Signal:
         self.values = {port: planner.read(tensor).to(self.dtype) for port, tensor in node.inputs.items()}
         self.order, self.state_dims = stride_order(self.dims, node["x"].strides), state_dims(node)
         self.width, sequences = int(node["weight"].dims[1]), sequence_count(node)
-        problem = CausalConvProblem(batch * length, sequences, channels, int(self.state_dims[2]), self.order[-1] == 1)
-        self.config = causal_conv_config(problem, planner.target)
+        problem = CausalConvProblem(
+            batch * length, sequences, channels, int(self.state_dims[2]), "cu_seqlens" in node, self.order[-1] == 1
+        )
+        self.config = causal_conv_config(problem)
         fields = {
             "rows": size(length),
             "sequences": size(sequences),
@@ -56,6 +57,7 @@ class _Signal:
             "state": self.reader("initial_state"),
             "WIDTH": self.width,
             "STATE_LENGTH": problem.state_length,
+            "PADDED_STATE_LENGTH": power_of_two(problem.state_length),
             "TYPE": self.dtype,
         }
         self.slots = batch * max(cdiv(length, self.config.m), 1)
@@ -89,14 +91,8 @@ class _Signal:
         return {name: epilogue.result(self.dtype) for name, epilogue in epilogues.items()}
 
 
-def _is_plain(node: Node) -> bool:
-    return {*node.inputs, *node.outputs} <= {"x", "weight", "bias", "y", "dy", "dx", "dweight", "dbias"}
-
-
 @lowers(causal_conv1d)
 def _forward(node: Node, planner: Planner) -> None:
-    if _is_plain(node):
-        return as_depthwise.forward(node, planner)
     s = _Signal(node, planner)
     epilogue, z = s.before_activation()
     activate = _space(s.dims).mapper(epilogue, apply(Op.TIMES_SIGMOID, z, z) if s.has_silu else z)
@@ -110,8 +106,6 @@ def _forward(node: Node, planner: Planner) -> None:
 
 @lowers(causal_conv1d_backward)
 def _backward(node: Node, planner: Planner) -> None:
-    if _is_plain(node):
-        return as_depthwise.backward(node, planner)
     s = _Signal(node, planner)
     (epilogue, z), dz = s.before_activation(), s.values["dy"]
     slope = _space(s.dims).mapper(epilogue, dz * apply(Op.SWISH_SLOPE, z) if s.has_silu else dz)
@@ -130,5 +124,5 @@ def _backward(node: Node, planner: Planner) -> None:
     if "d_initial_state" in node:
         planner.define(node["d_initial_state"], gradients["d_initial"])
     for port, first, count in (("dweight", 0, s.width), ("dbias", s.width, 1)):
-        shares = replace(sums, dims=(s.slots, count, s.dims[1]), offset=first * s.dims[1]).transposed((0, 2, 1))
-        define_sum(planner, node.get(port), load(shares), shares.dims)
+        shares = replace(sums, dims=(s.slots, count, s.dims[1]), offset=first * s.dims[1])
+        define_sum(planner, node.get(port), load(shares), shares.dims, is_transposed=True)

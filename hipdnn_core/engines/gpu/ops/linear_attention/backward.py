@@ -3,16 +3,17 @@
 It recomputes the state at each chunk, scans the state's gradient back, and then has all chunks' gradients at once.
 """
 
+from dataclasses import replace
 from functools import reduce
 from operator import add
 
-from .....graph.layout import Shape, packed_strides
+from .....graph.layout import Shape
 from .....graph.node import Node
 from .....graph.types import DataType
 from .....ops.linear_attention import GRADIENTS, LINEAR_ATTENTION_OPS, Pass, describe
 from ...configs import linear_attention as configs
 from ...fusion.planner import Planner, lowers
-from ...ir.expressions import Expr, apply, load
+from ...ir.expressions import Epilogue, Expr, apply, load
 from ...ir.launch import Fused, Record
 from ...ir.primitives import Op
 from ...ir.scalars import cdiv, power_of_two, size
@@ -44,7 +45,7 @@ def _backward(node: Node, planner: Planner) -> None:
     if "composed_initial_state" in node:
         states.fields |= x.starting_from(x.wide("composed_initial_state"), 0)
     forward, backward = (
-        (chunks.tiles(r.value_dim, x.problem.padded_key_dim), chunks.tiles(r.value_dim, chunks.size)) for _ in range(2)
+        (chunks.tiles(r.value_dim, x.problem.padded_key_dim), chunks.tiles(chunks.size, r.value_dim)) for _ in range(2)
     )
     chunks.scan(x, states, kept=forward)
     chunks.scan(x, d_states, do=read_do, kept=backward)
@@ -65,32 +66,39 @@ def _through_output_gate(x: Operands) -> Expr:
 
 
 class _Gradients:
-    """Adds the step that has the gradients of the recurrence's operands, at every head of the output."""
+    """Adds the steps that have the gradients of the recurrence's operands, at every head of the output."""
 
     def __init__(self, x: Operands, chunks: Chunks, kept: Record, do: Fused) -> None:
         r, node = x.r, x.r.node
         self._x, self._node, self._planner = x, node, x.planner
-        config = configs.gradients_config(x.problem, x.target)
-        self._blocks = cdiv(r.key_dim, config.k)
-        dims = {f"d{port}": (*node[port].dims[:-2], r.heads, node[port].dims[-1]) for port in "qkvw" if port in node}
-        dims["d_log_decay"] = node["g"].dims if r.has_channel_gates else (*node["g"].dims, self._blocks)
-        dims["d_beta"] = x.gates.beta_dims if r.family == "gdn2" else (*x.gates.beta_dims, self._blocks)
-        self._results = {name: new_epilogue(its_dims) for name, its_dims in dims.items()}
+        self._results: dict[str, tuple[Epilogue, Expr]] = {}
+        config, beta_dims = configs.gradients_config(x.problem, x.target), x.gates.beta_dims
+        blocks = cdiv(r.key_dim, config.k)
+        dq, dk, dv = ((*node[port].dims[:-2], r.heads, node[port].dims[-1]) for port in "qkv")
+        of_keys = {"dq": dq, "dk": dk, "d_log_decay": (*node["g"].dims, blocks)[:3]}
+        if r.erases:
+            of_keys["d_beta"] = beta_dims if "w" in node else (*beta_dims, blocks)
+        of_values = {"dv": dv, "d_strength": dv if "w" in node else (*beta_dims, 1)}
 
-        def describe(config: configs.GradientsConfig) -> tuple[int, Arguments]:
-            writers = {name: by_rows(dims[name]).writer(epilogue) for name, (epilogue, _) in self._results.items()}
-            return chunks.count * self._blocks, {
-                "x": x.record,
-                "chunks": chunks.record,
-                "kept": kept,
-                "out": Record(f"{KERNELS}.gradients.Gradients", writers),
-                "do": do,
-                "BK": config.k,
-                "BV": config.n,
-            }
+        def describe_values(config: configs.ColumnsConfig) -> tuple[int, Arguments]:
+            arguments = {"x": x.record, "d_updates": kept.fields["d_updates"], "SIZE": chunks.size, "BV": config.n}
+            return chunks.count, arguments | self._writers(of_values)
 
-        step = Kernel(f"{KERNELS}.gradients.chunk_gradients", config, describe, x.dtype)
-        x.planner.add(step, *(epilogue for epilogue, _ in self._results.values()))
+        def describe_keys(config: configs.GradientsConfig) -> tuple[int, Arguments]:
+            out = Record(f"{KERNELS}.gradients.Gradients", self._writers(of_keys))
+            arguments = {"x": x.record, "chunks": chunks.record, "kept": kept, "out": out, "do": do}
+            return chunks.count * blocks, arguments | {"BK": config.k, "BV": config.n}
+
+        columns = configs.columns_config(x.problem, x.target)
+        self._add(Kernel(f"{KERNELS}.gradients.write_gradients", columns, describe_values), of_values)
+        self._add(Kernel(f"{KERNELS}.gradients.chunk_gradients", config, describe_keys, x.dtype), of_keys)
+
+    def _add(self, step: Kernel, results: dict[str, Shape]) -> None:
+        self._results |= {name: new_epilogue(dims) for name, dims in results.items()}
+        self._planner.add(step, *(self._results[name][0] for name in results))
+
+    def _writers(self, results: dict[str, Shape]) -> Arguments:
+        return {name: by_rows(dims).writer(self._results[name][0]) for name, dims in results.items()}
 
     def define(self, do: Expr) -> None:
         x, node, planner = self._x, self._node, self._planner
@@ -100,7 +108,7 @@ class _Gradients:
         for port, gradient in {"q": self._results["dq"][1], "k": self._results["dk"][1], "v": dv}.items():
             planner.define(node[GRADIENTS[port]], self._at_own_heads(port, gradient))
         if "w" in node:
-            planner.define(node["dw"], self._results["dw"][1])
+            planner.define(node["dw"], self._results["d_strength"][1])
         self._define_gates()
         if "d" in node:
             self._define_sum("dd", do * x.wide("v"), node["v"].dims)
@@ -108,7 +116,12 @@ class _Gradients:
     def _define_gates(self) -> None:
         x, node, planner = self._x, self._node, self._planner
         gates, dims = x.gates, node["g"].dims
-        d_beta = self._results["d_beta"][1] if x.r.family == "gdn2" else self._summed_blocks("d_beta")
+        if "w" in node:
+            d_beta = self._results["d_beta"][1]
+        else:
+            d_beta = reduce(
+                add, [self._summed_blocks(name) for name in ("d_strength", "d_beta") if name in self._results]
+            )
         d_log_decay = self._results["d_log_decay"][1] if x.r.has_channel_gates else self._summed_blocks("d_log_decay")
         if "dbeta" in node:
             planner.define(node["dbeta"], x.if_used(gates.dbeta(d_beta), gates.beta_dims))
@@ -121,22 +134,17 @@ class _Gradients:
         if "d_dt_bias" in node:
             self._define_sum("d_dt_bias", gates.dg(d_log_decay, d_beta), dims)
 
-    def _stored(self, result: Expr, dtype: DataType, order: Shape | None = None) -> View:
+    def _stored(self, result: Expr, dtype: DataType) -> View:
         assert result.epilogue is not None
-        view = temporary(result.epilogue.dims, dtype, packed_strides(result.epilogue.dims, order))
+        view = temporary(result.epilogue.dims, dtype)
         self._planner.store(result, view)
         return view
 
     def _summed_blocks(self, name: str) -> Expr:
         """A scalar's gradient, from the share of each block of key channels."""
-        epilogue, result = self._results[name]
-        rank = len(epilogue.dims)
-        shares = self._stored(result, DataType.FLOAT, (rank - 1, *range(rank - 1)))
-        views = (
-            View(shares.dims[:-1], shares.strides[:-1], block * shares.strides[-1], shares.buffer, shares.dtype, 32)
-            for block in range(self._blocks)
-        )
-        return reduce(add, map(load, views))
+        shares = self._stored(self._results[name][1], DataType.FLOAT)
+        first = replace(shares, dims=shares.dims[:-1], strides=shares.strides[:-1])
+        return reduce(add, (load(replace(first, offset=block)) for block in range(shares.dims[-1])))
 
     def _at_own_heads(self, port: str, gradient: Expr) -> Expr:
         """Summed over a group of heads, and taken through the L2 norm."""

@@ -23,7 +23,7 @@ from .gates import Gates
 
 KERNELS = "linear_attention.kernels"
 LARGEST_KEY_DIM = 256
-_FACTORS = 6
+_FACTORS = 7
 """As many as the kernels name."""
 
 Arguments = dict[str, Any]
@@ -43,7 +43,13 @@ class Kernel(Step[C]):
 
     def launches(self, config: C) -> Iterable[Launch]:
         programs, arguments = self._describe(config)
-        yield Launch(self._name, programs, config, arguments, nonnegative_offsets=True)
+        yield Launch(
+            self._name,
+            programs,
+            config,
+            arguments,
+            nonnegative_offsets=True,
+        )
 
 
 def by_rows(dims: Shape, has_columns: bool = True) -> Space:
@@ -70,17 +76,22 @@ def slot_count(rows: int, sequences: int, chunk: int) -> int:
     return rows // chunk + sequences + 2
 
 
-def define_sum(planner: Planner, tensor: TensorAttributes | None, terms: Expr, dims: Shape) -> None:
-    """A parameter's gradient, if it is wanted: the sum over the first axis, and over the last if it lacks that."""
+def define_sum(
+    planner: Planner, tensor: TensorAttributes | None, terms: Expr, dims: Shape, is_transposed: bool = False
+) -> None:
+    """A parameter's gradient, if it is wanted: the sum over the first axis, and over the last if it lacks that.
+
+    With `is_transposed`, the terms have the parameter's two axes in the other order.
+    """
     if tensor is None:
         return
-    kept_dims = (1, *tensor.dims, 1)[: len(dims)]
-    step = Reduction(planner, dims, kept_dims, terms)
-    total = step.result("row", kept_dims, step.reduce("sum", terms)[0])
-    step.add()
     destination = planner.destination(tensor)
-    view = destination.reshaped(kept_dims)
+    view = destination.reshaped((1, *tensor.dims, 1)[: len(dims)])
     assert view is not None
+    view = view.transposed((0, 2, 1)) if is_transposed else view
+    step = Reduction(planner, dims, view.dims, terms)
+    total = step.result("row", view.dims, step.reduce("sum", terms)[0])
+    step.add()
     planner.store(total, view)
     planner.define(tensor, load(destination))
 
@@ -287,7 +298,12 @@ class Chunks:
             arguments = {"x": inputs, "chunks": self.record, "states": states.record()}
             arguments |= dict(zip(("kept_states", "kept_updates"), kept or ()))
             ends = {"do": do} if do else {"o": o and by_rows(o.dims).writer(o)}
-            return x.state_programs(config), {**arguments, **ends, "BV": config.m, "STAGES": config.stages}
+            return x.state_programs(config), {
+                **arguments,
+                **ends,
+                "BV": config.m,
+                "STAGES": config.stages,
+            }
 
         name = "scan.scan_backward" if do else "scan.scan_forward"
         step = Kernel(f"{KERNELS}.{name}", configs.scan_config(x.problem, x.target), describe, x.dtype)

@@ -23,7 +23,8 @@ KEY = tl.constexpr(2)
 WRITE = tl.constexpr(3)
 QUERY_NORM = tl.constexpr(4)
 KEY_NORM = tl.constexpr(5)
-FACTORS = tl.constexpr(6)
+RUNNING = tl.constexpr(6)
+FACTORS = tl.constexpr(7)
 
 # The matrices of `spans`. One for each level follows.
 FROM_START = tl.constexpr(0)
@@ -80,6 +81,7 @@ class Chunks(NamedTuple):
     SIZE: Any
     inverse: Any = None
     scores: Any = None
+    """P T, so that the output needs no U."""
     decayed_q: Any = None
     decayed_b: Any = None
     decayed_k: Any = None
@@ -181,14 +183,9 @@ def inverse_norm(x, sum_of_squares):
 
 
 @triton.jit
-def scalar_decays(x, first_row, end, head, SIZE: tl.constexpr):
-    """For one gate a row: the decay from the chunk's start, to its end, between rows (j <= i), and over all of it."""
-    at = tl.arange(0, SIZE)
-    gate = load_log_decay(x, first_row + at, head, 0, first_row + at < end)
-    running = tl.cumsum(gate * LOG2_E, 0)
-    total = tl.sum(tl.where(at == SIZE - 1, running, 0.0), 0)
-    between = tl.where(at[:, None] >= at[None, :], tl.exp2(running[:, None] - running[None, :]), 0.0)
-    return tl.exp2(running), tl.exp2(total - running), between, tl.exp2(total)
+def decays_between(running_i, running_j, is_pair):
+    """For one gate a row, from the running sums of log2(alpha)."""
+    return tl.where(is_pair, tl.exp2(running_i - running_j), 0.0)
 
 
 @triton.jit
@@ -207,10 +204,15 @@ def decay_over(chunks, which, summands):
 
 
 @triton.jit
-def pairs_across_middle(i, j, level):
-    """Where i is in the upper and j in the lower half of a block of 2^(level + 1). Each j < i is so at one level."""
-    half = 1 << level
-    return (j - (i & -2 * half)).to(tl.uint32) < (i & half).to(tl.uint32)
+def are_across_middle(i, j, level):
+    """Whether two rows are in the two halves of a block of 2^(level + 1). Each pair is so at one level."""
+    return i >> level ^ 1 == j >> level
+
+
+@triton.jit
+def is_late(i, level):
+    """Whether a row is in the second half of its block."""
+    return i >> level & 1 == 1
 
 
 @triton.jit
@@ -220,7 +222,7 @@ def levels_of(SIZE: tl.constexpr):
 
 @triton.jit
 def load_state(x, states, sequence, head, values, keys):
-    """`values` is a column and `keys` a row of coordinates."""
+    """`values` and `keys` are coordinates along two axes."""
     values_ok = values < x.VALUE_DIM
     keys_ok = keys < x.KEY_DIM
     if states.FIRST is None:
@@ -267,8 +269,9 @@ def store_checkpoint(x, states, state, first, done, length, head, values, keys, 
 
 
 @triton.jit
-def zero_unused_rows(x, o, O: tl.constexpr, sequence, head, values):  # noqa: E741
+def zero_unused_rows(x, o, O: tl.constexpr, sequence, head, BV: tl.constexpr):  # noqa: E741
     """The first and the last sequence also write the output of the tokens before and after all sequences."""
+    values = state_block(x, BV)[2] + tl.arange(0, BV)[:, None]
     if (sequence == 0) | (sequence == x.sequences - 1):
         for side in tl.static_range(2):
             start, end = span_of(x, x.sequences if side else tl.full((), -1, tl.int32))
@@ -284,5 +287,4 @@ def state_block(x, BV: tl.constexpr):
     """For kernels with a program for each sequence, head and block of value channels, which evolve independently."""
     BLOCKS: tl.constexpr = (x.VALUE_DIM + BV - 1) // BV
     program = tl.program_id(0)
-    values = program % BLOCKS * BV + tl.arange(0, BV)[:, None]
-    return program // BLOCKS // x.heads, program // BLOCKS % x.heads, values, tl.arange(0, x.PADDED_KEY_DIM)[None, :]
+    return program // BLOCKS // x.heads, program // BLOCKS % x.heads, program % BLOCKS * BV

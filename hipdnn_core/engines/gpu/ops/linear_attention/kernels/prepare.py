@@ -9,23 +9,26 @@ from .common import (
     GATE_GAIN,
     KEY,
     KEY_NORM,
+    LOG2_E,
     QUERY,
     QUERY_NORM,
+    RUNNING,
     TO_END,
     TO_MIDDLE,
     WRITE,
+    are_across_middle,
     as_summand,
     decay_over,
+    decays_between,
     dot,
     factor,
     inverse_norm,
+    is_late,
     levels_of,
     load_beta,
     load_k,
     load_log_decay,
     load_q,
-    pairs_across_middle,
-    scalar_decays,
     tile,
 )
 from .packing import chunk_at
@@ -48,24 +51,21 @@ def fill_spans(spans, SIZE: tl.constexpr):
 
 
 @triton.jit
-def _inverted(x, lower, i, j, SIZE: tl.constexpr):
-    """(I + lower)^-1 by block substitution: the inverses of two blocks on the diagonal give that of their union.
-
-    fp16 keeps three bits more than bfloat16, and the entries are near 1 unless the recurrence itself diverges.
-    """
-    TYPE: tl.constexpr = tl.float32 if tl.float32 == x.TYPE else tl.float16
-    inverse = tl.where(i == j, 1.0, tl.where(pairs_across_middle(i, j, 0), -lower, 0.0))
+def _inverted(lower, i, j, SIZE: tl.constexpr, TYPE: tl.constexpr):
+    """(I + lower)^-1 by block substitution: the inverses of two blocks on the diagonal give that of their union."""
+    inverse = tl.where(i == j, 1.0, tl.where(are_across_middle(i, j, 0), -lower, 0.0))
     negated = (-lower).to(TYPE)
     for level in range(1, levels_of(SIZE)):
         rounded = inverse.to(TYPE)
         corners = dot(dot(rounded, negated).to(TYPE), rounded)
-        inverse = tl.where(pairs_across_middle(i, j, level), corners, inverse)
+        inverse = tl.where(are_across_middle(i, j, level), corners, inverse)
     return inverse
 
 
 @triton.jit
-def _add_channel_gated(x, chunks, index, q, k, rows, head, columns, ok, erases, scores):
-    """Add one block of key channels to the two matrices, and store its decayed operands."""
+def _channel_gated(x, chunks, index, q, k, rows, head, columns, ok):
+    """Store the decayed operands of one block of key channels, and return its share of P below the diagonal and of
+    A^T above it. One GEMM has both for a level, since the late rows only read and the early ones are only read."""
     SIZE: tl.constexpr = chunks.SIZE
     i = tl.arange(0, SIZE)[:, None]
     j = tl.arange(0, SIZE)[None, :]
@@ -81,15 +81,13 @@ def _add_channel_gated(x, chunks, index, q, k, rows, head, columns, ok, erases, 
     tl.store(tile(chunks.decayed_b, index, i, columns, SIZE, x.PADDED_KEY_DIM), (b * from_start).to(x.TYPE))
     if x.Q is not None:
         tl.store(tile(chunks.decayed_q, index, i, columns, SIZE, x.PADDED_KEY_DIM), (q * from_start).to(x.TYPE))
-        scores += tl.where(i == j, dot(q, tl.trans(k)), 0.0)
+    products = dot(q, tl.trans(k))
     for level in range(levels_of(SIZE)):
         decay = decay_over(chunks, TO_MIDDLE + level, gates)
-        pairs = pairs_across_middle(i, j, level)
-        keys = tl.trans((k * decay).to(x.TYPE))
-        erases += tl.where(pairs, dot((b * decay).to(x.TYPE), keys), 0.0)
-        if x.Q is not None:
-            scores += tl.where(pairs, dot((q * decay).to(x.TYPE), keys), 0.0)
-    return erases, scores
+        left = (tl.where(is_late(i, level), q, k) * decay).to(x.TYPE)
+        right = (tl.where(is_late(i, level), b, k) * decay).to(x.TYPE)
+        products = tl.where(are_across_middle(i, j, level), dot(left, tl.trans(right)), products)
+    return products
 
 
 @triton.jit
@@ -100,17 +98,25 @@ def _sum_of_squares(block):
 
 @triton.jit
 def prepare(x, chunks, BK: tl.constexpr):
-    """Fills `chunks`. The GEMMs take q and k as they lie in memory; norms, scale and beta are factors of rows."""
+    """Fills `chunks`. The GEMMs take q and k as they lie in memory; norms, scale and beta are factors of rows.
+
+    T is computed in fp16, which keeps three bits more than bfloat16: its entries are near 1 unless the recurrence
+    itself diverges.
+    """
     SIZE: tl.constexpr = chunks.SIZE
     index = tl.program_id(0)
     head = index % x.heads
     first_row, end, sequence = chunk_at(x, index // x.heads, SIZE)
-    is_real = (sequence >= 0) & (sequence < x.sequences)
-    if is_real & (first_row < end):
+    if (sequence >= 0) & (sequence < x.sequences) & (first_row < end):
         at = tl.arange(0, SIZE)
         i = at[:, None]
         j = at[None, :]
         rows = first_row + i
+        beta = tl.full((SIZE,), 1.0, tl.float32)
+        if not x.CHANNEL_BETA:
+            beta = load_beta(x, first_row + at, head, 0, first_row + at < end)
+        if not x.CHANNEL_GATES:
+            gates = load_log_decay(x, first_row + at, head, 0, first_row + at < end)
         erases = tl.zeros((SIZE, SIZE), tl.float32)
         scores = tl.zeros((SIZE, SIZE), tl.float32)
         q_squares = tl.zeros((SIZE,), tl.float32)
@@ -125,9 +131,7 @@ def prepare(x, chunks, BK: tl.constexpr):
                 q_squares += _sum_of_squares(q)
                 k_squares += _sum_of_squares(k)
             if x.CHANNEL_GATES:
-                erases, scores = _add_channel_gated(
-                    x, chunks, index, q, k, rows, head, columns, rows < end, erases, scores
-                )
+                scores += _channel_gated(x, chunks, index, q, k, rows, head, columns, rows < end)
             else:
                 if x.ERASES:
                     erases = dot(k, tl.trans(k), erases)
@@ -136,24 +140,31 @@ def prepare(x, chunks, BK: tl.constexpr):
 
         q_norm = inverse_norm(x, q_squares) * x.scale
         k_norm = inverse_norm(x, k_squares)
-        beta = tl.full((SIZE,), 1.0, tl.float32)
-        if not x.CHANNEL_BETA:
-            beta = load_beta(x, first_row + at, head, 0, first_row + at < end)
-        from_start = 1.0
-        to_end = 1.0
-        between = 1.0
-        if not x.CHANNEL_GATES:
-            from_start, to_end, between, decay = scalar_decays(x, first_row, end, head, SIZE)
-            tl.store(chunks.decay + index, decay)
+        if x.CHANNEL_GATES:
+            erases = tl.trans(scores)
+            from_start = 1.0
+            to_end = 1.0
+            between = tl.where(i >= j, k_norm[None, :], 0.0)
+        else:
+            running = tl.cumsum(gates * LOG2_E, 0)
+            total = tl.sum(tl.where(at == SIZE - 1, running, 0.0), 0)
+            from_start = tl.exp2(running)
+            to_end = tl.exp2(total - running)
+            between = decays_between(running[:, None], running[None, :], i >= j) * k_norm[None, :]
+            tl.store(chunks.decay + index, tl.exp2(total))
+            tl.store(factor(chunks, index, RUNNING, at), running)
         tl.store(factor(chunks, index, QUERY, at), q_norm * from_start)
         tl.store(factor(chunks, index, ERASE, at), beta * k_norm * from_start)
         tl.store(factor(chunks, index, KEY, at), k_norm * to_end)
         tl.store(factor(chunks, index, WRITE, at), beta)
         tl.store(factor(chunks, index, QUERY_NORM, at), q_norm)
         tl.store(factor(chunks, index, KEY_NORM, at), k_norm)
-        between *= k_norm[None, :]
-        if x.Q is not None:
-            tl.store(tile(chunks.scores, index, i, j, SIZE, SIZE), (scores * between * q_norm[:, None]).to(x.TYPE))
+        scores = (scores * between * q_norm[:, None]).to(x.TYPE)
         if x.ERASES:
             lower = tl.where(i > j, erases * between * (beta * k_norm)[:, None], 0.0)
-            tl.store(tile(chunks.inverse, index, i, j, SIZE, SIZE), _inverted(x, lower, i, j, SIZE).to(x.TYPE))
+            inverse = _inverted(lower, i, j, SIZE, tl.float32 if tl.float32 == x.TYPE else tl.float16).to(x.TYPE)
+            tl.store(tile(chunks.inverse, index, i, j, SIZE, SIZE), inverse)
+            if x.Q is not None:
+                scores = dot(scores, inverse).to(x.TYPE)
+        if x.Q is not None:
+            tl.store(tile(chunks.scores, index, i, j, SIZE, SIZE), scores)

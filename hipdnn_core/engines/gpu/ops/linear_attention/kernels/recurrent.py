@@ -30,9 +30,15 @@ def _normalized(x, vectors):
 
 
 @triton.jit
+def _state_rows(x, BV: tl.constexpr):
+    sequence, head, first_value = state_block(x, BV)
+    return sequence, head, first_value + tl.arange(0, BV)[:, None], tl.arange(0, x.PADDED_KEY_DIM)[None, :]
+
+
+@triton.jit
 def decode(x, states, o, O: tl.constexpr, BV: tl.constexpr):  # noqa: E741
     """One update after another in float32. For a few tokens a sequence, the time is that of moving the states."""
-    sequence, head, values, keys = state_block(x, BV)
+    sequence, head, values, keys = _state_rows(x, BV)
     state = load_state(x, states, sequence, head, values, keys)
     start, end = span_of(x, sequence)
     checkpoints = first_checkpoint(x, states, sequence)
@@ -52,7 +58,7 @@ def decode(x, states, o, O: tl.constexpr, BV: tl.constexpr):  # noqa: E741
         O(o, output, row // x.UPDATES, head, values, is_read(x, row, ok), True, values < x.VALUE_DIM)
         store_checkpoint(x, states, state, checkpoints, row + 1 - start, end - start, head, values, keys, True)
     store_state(x, states, state, sequence, head, values, keys)
-    zero_unused_rows(x, o, O, sequence, head, values)
+    zero_unused_rows(x, o, O, sequence, head, BV)
 
 
 @triton.jit
@@ -71,7 +77,7 @@ def compose(
     BV: tl.constexpr,
 ):
     """Take one sequence's state through other ranks' summaries, in float32: state = state @ transition + summary."""
-    zero, head, values, keys = state_block(x, BV)
+    zero, head, values, keys = _state_rows(x, BV)
     values_ok = values < x.VALUE_DIM
     keys_ok = keys < x.KEY_DIM
     state = load_state(x, states, sequence, head, values, keys)

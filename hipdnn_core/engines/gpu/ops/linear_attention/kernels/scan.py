@@ -1,7 +1,7 @@
 """The sequential part: a block of a state's value channels stays in registers and goes from chunk to chunk.
 
-Tiles are transposed, with the value channels as rows. Then whatever depends on the state is the left operand of the
-next GEMM and needs no trip through shared memory, and every right operand can be fetched ahead.
+The state is held as K x V, and whatever depends on it is the right operand of the next GEMM. So the left operands have
+a whole chunk as their rows however narrow the block is, and all of them can be fetched ahead.
 """
 
 import triton
@@ -31,22 +31,31 @@ from .packing import first_slot, span_of
 
 
 @triton.jit
+def _axes(x, SIZE: tl.constexpr, BV: tl.constexpr):
+    """The program's sequence and head, and the coordinates of value channels, key channels and a chunk's rows."""
+    sequence, head, first_value = state_block(x, BV)
+    values = first_value + tl.arange(0, BV)[None, :]
+    return sequence, head, values, tl.arange(0, x.PADDED_KEY_DIM)[:, None], tl.arange(0, SIZE)[:, None]
+
+
+@triton.jit
 def _operands(x, chunks, index, first_row, end, head, keys):
     """A chunk's q, b and k before their rows' factors, and its decay."""
     i = tl.arange(0, chunks.SIZE)[:, None]
+    columns = tl.arange(0, x.PADDED_KEY_DIM)[None, :]
     if x.CHANNEL_GATES:
-        k = tl.load(tile(chunks.decayed_k, index, i, keys, chunks.SIZE, x.PADDED_KEY_DIM))
-        b = tl.load(tile(chunks.decayed_b, index, i, keys, chunks.SIZE, x.PADDED_KEY_DIM))
+        k = tl.load(tile(chunks.decayed_k, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
+        b = tl.load(tile(chunks.decayed_b, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
         q = k
         if x.Q is not None:
-            q = tl.load(tile(chunks.decayed_q, index, i, keys, chunks.SIZE, x.PADDED_KEY_DIM))
+            q = tl.load(tile(chunks.decayed_q, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
         decay = tl.load(tile(chunks.decay, index, 0, keys, 1, x.PADDED_KEY_DIM))
     else:
-        k = load_k(x, first_row + i, head, keys, first_row + i < end)
+        k = load_k(x, first_row + i, head, columns, first_row + i < end)
         b = k
         q = k
         if x.Q is not None:
-            q = load_q(x, first_row + i, head, keys, first_row + i < end)
+            q = load_q(x, first_row + i, head, columns, first_row + i < end)
         decay = tl.load(chunks.decay + index)
     return q, b, k, decay
 
@@ -57,9 +66,13 @@ def _square(matrices, index, SIZE: tl.constexpr):
 
 
 @triton.jit
-def _keep(x, kept, index, block, values, columns):
-    """Store a block of value channels for the kernel that computes the inputs' gradients."""
-    tl.store(tile(kept, index, values, columns, x.VALUE_DIM, columns.shape[1]), block, values < x.VALUE_DIM)
+def _keep_state(x, kept, index, state, values, keys):
+    tl.store(tile(kept, index, values, keys, x.VALUE_DIM, x.PADDED_KEY_DIM), state, values < x.VALUE_DIM)
+
+
+@triton.jit
+def _keep_update(x, kept, index, update, i, values, SIZE: tl.constexpr):
+    tl.store(tile(kept, index, i, values, SIZE, x.VALUE_DIM), update.to(x.TYPE), values < x.VALUE_DIM)
 
 
 @triton.jit
@@ -75,43 +88,44 @@ def scan_forward(
     kept_updates=None,
 ):
     SIZE: tl.constexpr = chunks.SIZE
-    sequence, head, values, keys = state_block(x, BV)
+    sequence, head, values, keys, i = _axes(x, SIZE, BV)
     start, end = span_of(x, sequence)
     slot = first_slot(start, sequence, SIZE)
-    j = tl.arange(0, SIZE)[None, :]
     state = load_state(x, states, sequence, head, values, keys)
     checkpoints = first_checkpoint(x, states, sequence)
     for chunk in tl.range(tl.cdiv(end - start, SIZE), num_stages=STAGES):
         index = (slot + chunk) * x.heads + head
         first_row = start + chunk * SIZE
-        rows = first_row + j
+        rows = first_row + i
         store_checkpoint(x, states, state, checkpoints, chunk * SIZE, end - start, head, values, keys, False)
         q, b, k, decay = _operands(x, chunks, index, first_row, end, head, keys)
         rounded = state.to(x.TYPE)
         if kept_states is not None:
-            _keep(x, kept_states, index, rounded, values, keys)
+            _keep_state(x, kept_states, index, rounded, values, keys)
         if x.V is None:
-            update = tl.zeros((BV, SIZE), tl.float32)
-        elif x.CHANNEL_BETA:
-            update = load_v(x, rows, head, values, rows < end) * load_w(x, rows, head, values, rows < end)
+            update = tl.zeros((values + i).shape, tl.float32)
         else:
-            update = load_v(x, rows, head, values, rows < end) * tl.load(factor(chunks, index, WRITE, j))
-        if O is not None:
-            output = dot(rounded, tl.trans(q))
+            v = load_v(x, rows, head, values, rows < end)
+            if x.CHANNEL_BETA:
+                update = v * load_w(x, rows, head, values, rows < end)
+            else:
+                update = v * tl.load(factor(chunks, index, WRITE, i))
         if x.ERASES:
-            update -= dot(rounded, tl.trans(b)) * tl.load(factor(chunks, index, ERASE, j))
-            update = dot(update.to(x.TYPE), tl.trans(_square(chunks.inverse, index, SIZE)))
-        state = dot((update * tl.load(factor(chunks, index, KEY, j))).to(x.TYPE), k, state * decay)
-        if kept_updates is not None:
-            _keep(x, kept_updates, index, update.to(x.TYPE), values, j)
+            update -= dot(b, rounded) * tl.load(factor(chunks, index, ERASE, i))
+        residual = update.to(x.TYPE)
         if O is not None:
-            output *= tl.load(factor(chunks, index, QUERY, j))
-            output = dot(update.to(x.TYPE), tl.trans(_square(chunks.scores, index, SIZE)), output)
+            output = dot(q, rounded) * tl.load(factor(chunks, index, QUERY, i))
+            output = dot(_square(chunks.scores, index, SIZE), residual, output)
             O(o, output, rows // x.UPDATES, head, values, is_read(x, rows, rows < end), True, values < x.VALUE_DIM)
+        if x.ERASES:
+            update = dot(_square(chunks.inverse, index, SIZE), residual)
+        if kept_updates is not None:
+            _keep_update(x, kept_updates, index, update, i, values, SIZE)
+        state = dot(tl.trans(k), (update * tl.load(factor(chunks, index, KEY, i))).to(x.TYPE), state * decay)
         store_checkpoint(x, states, state, checkpoints, (chunk + 1) * SIZE, end - start, head, values, keys, True)
     store_state(x, states, state, sequence, head, values, keys)
     if O is not None:
-        zero_unused_rows(x, o, O, sequence, head, values)
+        zero_unused_rows(x, o, O, sequence, head, BV)
 
 
 @triton.jit
@@ -128,28 +142,29 @@ def scan_backward(
 ):
     """The state's gradient, from the last chunk to the first. It keeps that at each chunk's end, and X's gradient."""
     SIZE: tl.constexpr = chunks.SIZE
-    sequence, head, values, keys = state_block(x, BV)
+    sequence, head, values, keys, i = _axes(x, SIZE, BV)
     start, end = span_of(x, sequence)
     slot = first_slot(start, sequence, SIZE)
     count = tl.cdiv(end - start, SIZE)
-    j = tl.arange(0, SIZE)[None, :]
     d_state = load_state(x, states, sequence, head, values, keys)
     for done in tl.range(count, num_stages=STAGES):
         chunk = count - 1 - done
         index = (slot + chunk) * x.heads + head
         first_row = start + chunk * SIZE
-        rows = first_row + j
+        rows = first_row + i
         q, b, k, decay = _operands(x, chunks, index, first_row, end, head, keys)
         d_output = DO(do, rows // x.UPDATES, head, values, is_read(x, rows, rows < end), True, values < x.VALUE_DIM)
         rounded = d_state.to(x.TYPE)
         if kept_states is not None:
-            _keep(x, kept_states, index, rounded, values, keys)
-        d_update = dot(rounded, tl.trans(k)) * tl.load(factor(chunks, index, KEY, j))
-        d_update = dot(d_output, _square(chunks.scores, index, SIZE), d_update)
-        d_state = dot((d_output * tl.load(factor(chunks, index, QUERY, j))).to(x.TYPE), q, d_state * decay)
+            _keep_state(x, kept_states, index, rounded, values, keys)
+        d_update = dot(k, rounded) * tl.load(factor(chunks, index, KEY, i))
         if x.ERASES:
-            d_update = dot(d_update.to(x.TYPE), _square(chunks.inverse, index, SIZE))
-            d_state = dot((-d_update * tl.load(factor(chunks, index, ERASE, j))).to(x.TYPE), b, d_state)
+            d_update = dot(tl.trans(_square(chunks.inverse, index, SIZE)), d_update.to(x.TYPE))
+        d_update = dot(tl.trans(_square(chunks.scores, index, SIZE)), d_output, d_update)
         if kept_updates is not None:
-            _keep(x, kept_updates, index, d_update.to(x.TYPE), values, j)
+            _keep_update(x, kept_updates, index, d_update, i, values, SIZE)
+        d_read = (d_output * tl.load(factor(chunks, index, QUERY, i))).to(x.TYPE)
+        d_state = dot(tl.trans(q), d_read, d_state * decay)
+        if x.ERASES:
+            d_state = dot(tl.trans(b), (-d_update * tl.load(factor(chunks, index, ERASE, i))).to(x.TYPE), d_state)
     store_state(x, states, d_state, sequence, head, values, keys)
