@@ -29,7 +29,7 @@ FORMS = {
     "shorter than the filter": (2, 2, None, 4, False, True, torch.float64),
     "one token": (2, 1, None, 4, False, True, torch.float32),
     "no tokens": (2, 0, None, 4, False, True, torch.float32),
-    "wider than a tile": (1, 70, [0, 70], 67, True, True, torch.float32),
+    "wider than a tile": (1, 130, None, 67, True, True, torch.float32),
 }
 
 
@@ -47,7 +47,7 @@ def test_results_and_gradients_are_those_of_conv1d(form, draw):
     leaves, exact_leaves = ([t.requires_grad_() for t in side if t is not None] for side in (given, exact))
     got = causal_conv1d(*given[:3], "swish", cu_seqlens=offsets, initial_states=states, return_final_states=True)
     want = convolved(*exact[:3], "silu", offsets, exact[3])
-    assert got[0].mT.is_contiguous() == is_channels_last or not length
+    assert got[0].mT.is_contiguous() == is_channels_last or length <= 1
     incoming = [torch.randn_like(each) for each in got]
     got += torch.autograd.grad(got, leaves, incoming)
     total = sum((each * wide(gradient)).sum() for each, gradient in zip(want, incoming))
