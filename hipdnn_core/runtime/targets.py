@@ -80,6 +80,10 @@ class Target:
         return self.has_fp8 and not self.is_amd
 
     @property
+    def has_tanh_instruction(self) -> bool:
+        return not self.is_amd and self.has_tf32
+
+    @property
     def has_fp8_attention(self) -> bool:
         """Whether attention's forward pass is worth running on the fp8 matrix units."""
         return self.family == "hopper"

@@ -47,6 +47,7 @@ TRITON = {
     Op.COS: "tl.cos({0})",
     Op.TAN: "functions.tan({0})",
     Op.TANH: "functions.tanh({0})",
+    Op.ROUGH_TANH: "functions.rough_tanh({0})",
     Op.ERF: "tl.erf({0})",
     Op.NORMAL_CDF: "functions.normal_cdf({0})",
     Op.SIGMOID: "functions.sigmoid({0})",

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ....graph.types import DataType
 from ....runtime.targets import Target
@@ -19,9 +19,18 @@ _FEW_QUERIES = 128
 """Below it, the query heads of one KV head share a tile."""
 _DECODE_ROWS = 32
 """Up to here, the forward pass is bound by memory."""
+_UNEVEN_DECODE_PROGRAMS = 8
+"""For each compute unit, where lengths differ: short programs fill the gaps that long ones leave."""
+_LARGE_ROWS = 2048
+"""Of queries for each compute unit. From here on, the last wave of large tiles wastes little."""
+_UNPINNED: Mapping[str, Any] = {"max_registers": 0, "waves_per_eu": 0, "mfma_size": 0}
 _FEW_KEYS = 128
 _BLOCKS_WORTH_A_SPLIT = 16
 _BIAS_BLOCKS_WORTH_A_SPLIT = 4
+_READS_WORTH_A_COPY = 512
+_READS_WORTH_A_GATHER = 2048
+_MOST_UNPACKED_BYTES = 128 << 20
+_MOST_MASK_BYTES = 256 << 20
 _WIDEST_DK_AND_DV = 320
 """The most columns of dK and dV together that stay in one program's registers."""
 
@@ -51,20 +60,24 @@ class ForwardConfig(AttentionConfig):
     """The query heads of one KV head share a tile."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class GradientConfig(AttentionConfig):
+    tma: bool = flag(alias="copy")
+    reload: bool = flag()
+    """The operands of Q K^T and dO V^T are read again for each block, a few columns at a time, instead of kept."""
+
+
 @dataclass(frozen=True)
-class DqConfig(AttentionConfig):
+class DqConfig(GradientConfig):
     tunable = ("m", "n", "warps", "stages", "variant")
 
-    tma: bool = flag(alias="copy")
-
 
 @dataclass(frozen=True)
-class DkDvConfig(AttentionConfig):
+class DkDvConfig(GradientConfig):
     tunable = ("m", "n", "warps", "stages", "splits", "variant")
 
     splits: int = 1
     """The programs that share the queries of one block of keys."""
-    tma: bool = flag(alias="copy")
     early_dp: bool = flag(alias="early")
     """The GEMM for dP starts before the softmax."""
 
@@ -76,9 +89,16 @@ class DbiasConfig(AttentionConfig):
     splits: int = 1
 
 
+@dataclass(frozen=True)
+class StagingConfig(Config):
+    n: int = 64
+
+
 C = TypeVar("C", bound=AttentionConfig)
 ByHeadDim = Mapping[int, Sequence[C]]
 """By the largest head_dim served, best first."""
+Kind = Literal["plain", "large", "fp8", "score_mod", "dropout", "bias"]
+"""What a problem's tiles depend on besides its sizes. `bias` is any tensor that is read for each block of scores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,14 +106,16 @@ class AttentionTable(Table):
     forward: ByHeadDim[ForwardConfig]
     dq: ByHeadDim[DqConfig]
     dk_dv: ByHeadDim[DkDvConfig]
-    decode_stages: tuple[int, ...] = (1, 2)
-    """Best first."""
+    forward_for: Mapping[Kind, ByHeadDim[ForwardConfig]] = field(default_factory=dict)
+    """For a kind of problem, what replaces the entry of `forward` that has the same head_dim."""
+    decode: Sequence[ForwardConfig] = (ForwardConfig(16, 64), ForwardConfig(16, 64, stages=2))
+    """Best first, for up to 16 rows and a head_dim of up to 128."""
     fallback_stages: int = 1
     """Of the small tiles that serve FLOAT and the head_dims that are not listed."""
     decode_programs: int = 1
     """For each compute unit. Where a program has one stage, only other programs can hide its loads' latency."""
     common: Mapping[str, int] = field(default_factory=dict)
-    """Settings of every config that does not name them."""
+    """Settings of every config that does not name them, but for `decode`'s."""
     has_tile_for_few_keys: bool = False
     """Whether a narrow, deeply pipelined tile pays in cross-attention to a short prompt."""
 
@@ -112,26 +134,46 @@ class AttentionProblem:
     head_dim_v: int
     dtype: DataType
     """Of the operands of the matrix units."""
-    is_plain: bool
-    """Whether a block of scores needs no registers beyond its own."""
-    is_causal: bool
-    """Whether the band has a right bound, so that blocks of queries differ in their work."""
+    reads_tensors: bool
+    has_dropout: bool
+    has_score_mod: bool
     has_window: bool
     has_lengths: bool
+    is_causal: bool
+    """Whether the band has a right bound, so that blocks of queries differ in their work."""
 
     @property
     def widest(self) -> int:
         return max(self.head_dim, self.head_dim_v)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a block of scores needs no registers beyond its own."""
+        return not (self.reads_tensors or self.has_dropout or self.has_score_mod)
+
+    def kind(self, target: Target) -> Kind:
+        if not self.is_plain:
+            return "bias" if self.reads_tensors else "dropout" if self.has_dropout else "score_mod"
+        if self.dtype.bits == 8:
+            return "fp8"
+        is_large = self.batch * self.heads * self.queries >= _LARGE_ROWS * target.compute_units
+        return "large" if is_large and not self.has_window else "plain"
+
 
 def forward_configs(problem: AttentionProblem, target: Target, group: int) -> list[ForwardConfig]:
     """`group` query heads share K and V."""
     table = AttentionTable.of(target)
-    listed = _listed(table.forward, ForwardConfig, problem, table)
+    special = table.forward_for.get(problem.kind(target), {})
+    usual = {
+        most: [config if problem.is_plain else _within(config, 64, 64) for config in configs]
+        for most, configs in table.forward.items()
+    }
+    listed = _listed({**usual, **special}, ForwardConfig, problem, table)
     pack = group if problem.queries < _FEW_QUERIES else 1
     rows = problem.queries * pack
     is_decode = rows <= _DECODE_ROWS and problem.dtype != DataType.FLOAT and problem.head_dim <= 256
-    wanted = target.compute_units * (table.decode_programs if is_decode else 1)
+    per_unit = max(table.decode_programs, _UNEVEN_DECODE_PROGRAMS if problem.has_lengths else 1)
+    wanted = target.compute_units * (per_unit if is_decode else 1)
 
     def programs(config: ForwardConfig) -> int:
         return max(problem.batch * problem.heads // pack * cdiv(rows, config.m), 1)
@@ -141,21 +183,33 @@ def forward_configs(problem: AttentionProblem, target: Target, group: int) -> li
         return max(min(to_fill, problem.keys // (_BLOCKS_WORTH_A_SPLIT * power_of_two(config.m, high=64))), 1)
 
     if is_decode:
-        m, n = 16 if rows <= 16 else 32, 64 if problem.head_dim <= 128 else 32
-        listed = [table.completed(ForwardConfig(m, n, stages=stages)) for stages in table.decode_stages]
+        m = 16 if rows <= 16 else 32
+        listed = [replace(config, m=m, n=config.n // (1 if problem.head_dim <= 128 else 2)) for config in table.decode]
     elif problem.keys <= _FEW_KEYS and table.has_tile_for_few_keys and listed[0].m >= 64:
         listed = [ForwardConfig(64, 32 if problem.dtype.bits == 8 else 16, stages=3), *listed]
-    elif not problem.is_plain:
-        listed = [_within(config, 64, 64) for config in listed]
     elif rows <= 64 or programs(listed[0]) < target.compute_units:
         listed = sorted(listed, key=lambda config: config.m)
     return [replace(config, splits=splits(config), pack_gqa=pack > 1) for config in dict.fromkeys(listed)]
 
 
+def is_worth_staging(problem: AttentionProblem, group: int, is_packed: bool, is_fp8: bool) -> bool:
+    """Whether to copy K or V, which `group` query heads read. A paged or ragged one `is_packed`: its copy has room for
+    the longest sequences, and so may be far larger than the operand."""
+    bits = problem.batch * problem.heads // group * problem.keys * problem.widest * problem.dtype.bits
+    if bits == 0 or 0 in (problem.head_dim, problem.head_dim_v) or (is_packed and bits > 8 * _MOST_UNPACKED_BYTES):
+        return False
+    return problem.queries * group >= (_READS_WORTH_A_COPY if is_fp8 else _READS_WORTH_A_GATHER)
+
+
+def saves_dropout_mask(problem: AttentionProblem) -> bool:
+    """Whether dQ's kernel leaves the mask for dK and dV's, at a bit a score. A draw costs more than the GEMMs."""
+    return 0 < problem.batch * problem.heads * problem.queries * problem.keys <= 8 * _MOST_MASK_BYTES
+
+
 def dq_configs(problem: AttentionProblem, target: Target) -> list[DqConfig]:
     table = AttentionTable.of(target)
     listed = _listed(table.dq, DqConfig, problem, table)
-    return listed if problem.is_plain else [_within(listed[0], 64, 32)]
+    return listed if problem.is_plain else [table.completed(_within(listed[0], 64, 32))]
 
 
 def dk_dv_configs(problem: AttentionProblem, target: Target, group: int) -> list[DkDvConfig]:
@@ -168,7 +222,7 @@ def dk_dv_configs(problem: AttentionProblem, target: Target, group: int) -> list
         worthwhile = group * problem.queries // (_BLOCKS_WORTH_A_SPLIT * config.m)
         return max(min(2 * target.compute_units // programs, worthwhile), 1)
 
-    listed = listed if problem.is_plain else [_within(listed[0], 32, 64)]
+    listed = listed if problem.is_plain else [table.completed(_within(listed[0], 32, 64))]
     return [replace(config, splits=splits(config)) for config in listed]
 
 
@@ -179,7 +233,7 @@ def fits_dk_and_dv(problem: AttentionProblem) -> bool:
 
 def dbias_config(problem: AttentionProblem, target: Target) -> DbiasConfig:
     table = AttentionTable.of(target)
-    like = _within(_listed(table.dq, DqConfig, problem, table)[0], 64, 32)
+    like = table.completed(_within(_listed(table.dq, DqConfig, problem, table)[0], 64, 32))
     return DbiasConfig(like.m, like.n, warps=like.warps, mfma_size=like.mfma_size)
 
 
@@ -226,4 +280,4 @@ def _listed(by_head_dim: ByHeadDim[C], kind: type[C], problem: AttentionProblem,
 
 def _within(config: C, m: int, n: int) -> C:
     warps = config.warps if config.m <= m and config.n <= n else min(config.warps, 4)
-    return replace(config, m=min(config.m, m), n=min(config.n, n), warps=warps, max_registers=0)
+    return replace(config, m=min(config.m, m), n=min(config.n, n), warps=warps, **_UNPINNED)

@@ -51,11 +51,16 @@ serve("cdna", MoeTable(origin=_FROM_AITER, largest_tile=256 * 256))
 
 _ATTENTION = AttentionTable(
     origin=_FROM_AITER,
-    forward={128: [ForwardConfig(128, 64, mfma_size=32), ForwardConfig(64, 64)], 256: [ForwardConfig(64, 32)]},
-    dq={128: [DqConfig(128, 32), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
-    dk_dv={128: [DkDvConfig(32, 64), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
+    forward={
+        64: [ForwardConfig(128, 64, mfma_size=32, waves_per_eu=3), ForwardConfig(64, 64)],
+        128: [ForwardConfig(128, 64, mfma_size=32, waves_per_eu=2), ForwardConfig(64, 64)],
+        256: [ForwardConfig(64, 32)],
+    },
+    dq={128: [DqConfig(128, 32, waves_per_eu=2), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
+    dk_dv={128: [DkDvConfig(32, 64, waves_per_eu=2), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
+    decode=[ForwardConfig(16, 64, stages=stages, mfma_size=16) for stages in (1, 2)],
     decode_programs=4,
-    common={"mfma_size": 16, "waves_per_eu": 2, "branchless": True, "half_up": True},
+    common={"mfma_size": 16, "branchless": True, "half_up": True},
 )
 serve("cdna", _ATTENTION)
 serve("gfx950", replace(_ATTENTION, common={**_ATTENTION.common, "half_up": False}))

@@ -1,5 +1,7 @@
 """NVIDIA Hopper: sm_90."""
 
+from dataclasses import replace
+
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvConfig, ConvTable, Costed, WgradConfig
 from .elementwise import ElementwiseTable
@@ -92,6 +94,9 @@ _WGRAD_TILES = (
     Costed(WgradConfig(16, 128, 64, swap=True, stages=3), 600, 1000, 2),
 )
 serve("hopper", ConvTable(origin=_H100, fprop=_CONV_TILES, wgrad=_WGRAD_TILES))
+
+_SMALL_D128 = ForwardConfig(64, 64, stages=3, tma=True)
+_LARGE_D128 = ForwardConfig(128, 64, stages=2, tma=True)
 serve(
     "hopper",
     AttentionTable(
@@ -103,16 +108,21 @@ serve(
                 ForwardConfig(128, 64, warps=8, stages=3),
             ],
             96: [ForwardConfig(128, 64, stages=3, tma=True), ForwardConfig(64, 64, stages=2, tma=True)],
-            128: [
-                ForwardConfig(128, 64, stages=2, tma=True),
-                ForwardConfig(64, 64, stages=3, tma=True),
-                ForwardConfig(128, 128, warps=8, stages=3, tma=True),
-            ],
-            256: [ForwardConfig(64, 64, stages=3, tma=True), ForwardConfig(128, 64, warps=8, stages=2, tma=True)],
+            128: [_SMALL_D128, _LARGE_D128, ForwardConfig(128, 128, warps=8, stages=3, tma=True)],
+            192: [ForwardConfig(128, 64, warps=8, stages=4, tma=True), ForwardConfig(64, 64, stages=2, tma=True)],
+            256: [ForwardConfig(128, 64, warps=8, stages=2, tma=True), ForwardConfig(64, 64, stages=3, tma=True)],
+        },
+        forward_for={
+            "large": {128: [_LARGE_D128, _SMALL_D128]},
+            "fp8": {128: [ForwardConfig(m, 64, stages=3, tma=True, branchless=True) for m in (128, 64)]},
+            "score_mod": {128: [replace(_SMALL_D128, branchless=True)]},
+            "dropout": {64: [ForwardConfig(64, 32, stages=3), ForwardConfig(64, 64, stages=3)]},
+            "bias": {128: [replace(_SMALL_D128, stages=2), _SMALL_D128]},
         },
         dq={
             96: [DqConfig(64, 64, stages=3, tma=True), DqConfig(128, 64, warps=8, stages=3, tma=True)],
             128: [DqConfig(128, 64, warps=8, stages=3, tma=True), DqConfig(64, 64, stages=2, tma=True)],
+            192: [DqConfig(128, 64, warps=8, stages=3, tma=True), DqConfig(64, 32, stages=3, tma=True)],
             256: [DqConfig(64, 32, stages=3, tma=True)],
         },
         dk_dv={
@@ -125,9 +135,10 @@ serve(
                 DkDvConfig(64, 64, stages=2, tma=True, early_dp=True),
                 DkDvConfig(64, 128, warps=8, stages=3, tma=True, early_dp=True),
             ],
-            256: [DkDvConfig(32, 64, stages=3, tma=True)],
+            192: [DkDvConfig(32, 64, stages=3, tma=True, early_dp=True)],
+            256: [DkDvConfig(32, 128, warps=8, stages=3, tma=True), DkDvConfig(32, 64, stages=3, tma=True)],
         },
-        decode_stages=(4, 3),
+        decode=[ForwardConfig(16, 64, stages=stages) for stages in (4, 3)],
         fallback_stages=2,
         has_tile_for_few_keys=True,
     ),

@@ -50,6 +50,8 @@ class Op(Enum):
     COS = auto()
     TAN = auto()
     TANH = auto()
+    ROUGH_TANH = auto()
+    """Of float32, good to 11 bits."""
     ERF = auto()
     NORMAL_CDF = auto()
     SIGMOID = auto()

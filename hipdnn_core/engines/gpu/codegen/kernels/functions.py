@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from .....runtime.targets import find_target
+
 GELU_SCALE = tl.constexpr(1.5957691216057308)  # 2 sqrt(2 / pi), since (1 + tanh(u)) / 2 = sigmoid(2 u)
 GELU_CUBIC = tl.constexpr(0.044715)
 
@@ -71,6 +73,24 @@ def tan(x):
 @triton.jit
 def tanh(x):
     return libdevice.tanh(x)
+
+
+def _has_tanh_instruction(_semantic=None):
+    arch = _semantic and _semantic.builder.options.arch
+    return tl.constexpr(bool(arch) and find_target(arch).has_tanh_instruction)
+
+
+setattr(_has_tanh_instruction, tl.core.TRITON_BUILTIN, True)  # as for `narrow._native_type`
+
+
+@triton.jit
+def rough_tanh(x):
+    if _has_tanh_instruction():
+        result = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1)
+    else:  # a square root's reciprocal is one instruction, where a division is many
+        root = tl.rsqrt(tl.exp2(x * 2.8853900817779268) + 1)
+        result = tl.where(tl.abs(x) < 2.0**-7, x, 1 - 2 * root * root)
+    return result
 
 
 @triton.jit

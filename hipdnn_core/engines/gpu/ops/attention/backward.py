@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .....graph.node import Node
+from .....graph.types import DataType
 from .....ops.attention import sdpa_backward
 from ...codegen.accessors import Space
 from ...configs.attention import (
@@ -18,6 +19,7 @@ from ...configs.attention import (
     fits_dk_and_dv,
     heads_in_flight,
     safe_step,
+    saves_dropout_mask,
 )
 from ...configs.attention_gluon import GluonConfig, gluon_dk_dv_configs, gluon_dq_configs
 from ...fusion.planner import Planner, lowers
@@ -33,6 +35,7 @@ from .scores import Scores, dump_dropout, operand_type
 
 _SAVED_UNIT = 16
 """Each sequence's saved rows are a multiple of it."""
+_MASK_BITS = 16
 _MERGED_KEYS = 8
 _SINK_ROWS = 1024
 
@@ -53,8 +56,15 @@ class Backward:
         pitch = sizes.batch * longest
         if is_packed:
             pitch = min(max((total // _SAVED_UNIT + sizes.batch) * _SAVED_UNIT, longest), pitch)
-        self.saved = temporary((sizes.heads, 2, pitch), FLOAT)
+        self.saved = temporary((sizes.heads, pitch, 2), FLOAT)
         self.amax = operands.amax("amax_dp")
+        self.mask = None
+        if (
+            node.attr("dropout_probability")
+            and not operands.planner.minimal_workspace
+            and saves_dropout_mask(scores.problem)
+        ):
+            self.mask = temporary((sizes.batch, sizes.heads, cdiv(sizes.keys, _MASK_BITS), longest), DataType.HALF)
 
         epilogue = Epilogue(())
         dp, delta = epilogue.result(FLOAT), epilogue.result(FLOAT)
@@ -71,6 +81,7 @@ class Backward:
             "gradient": scores.gradient(scores.scale if is_early else None),
             "narrow": scores.narrowing("do", "scale_dp"),
             "amax": self.amax,
+            "mask": self.mask,
         }
         self.arguments = {"scores": scores.record, "chain": Record("attention.kernels.backward.Chain", fields)}
         late = None if is_early else scores.scale
@@ -139,7 +150,7 @@ class Dq(_Gradient[DqConfig | GluonConfig]):
     def _portable_launches(self, config: DqConfig) -> Iterable[Launch]:
         backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
         config = replace(config, n=safe_step(config.n, config.m, computed_widths(rows["q"], rows["do"]), self.target))
-        tma_resident, tma_streamed = backward.tma_use(config.tma, "k", "v", "k_t")
+        tma_resident, tma_streamed = backward.tma_use(config.tma and not config.reload, "k", "v", "k_t")
         heads = sizes.batch * sizes.heads
         blocks = cdiv(sizes.queries, config.m)
         in_flight = heads_in_flight(scores.problem, self.target, heads, blocks, sizes.keys // rows["k"].group)
@@ -152,6 +163,7 @@ class Dq(_Gradient[DqConfig | GluonConfig]):
             "BM": config.m,
             "BN": config.n,
             "RETREAT": tma_streamed and scores.has_lengths,
+            "RELOAD": config.reload,
             "BRANCHLESS": config.branchless,
             "HALF_UP": config.half_up,
             "XCDS": self.target.xcds,
@@ -193,7 +205,7 @@ class DkDv(_Gradient[DkDvConfig | GluonConfig]):
         backward, scores, sizes, rows = self.backward, self.scores, self.scores.size, self.backward.rows
         config = replace(config, m=safe_step(config.m, config.n, computed_widths(rows["k"], rows["v"]), self.target))
         streamed = "q", "do", "q_t", "do_t"
-        tma_resident, tma_streamed = backward.tma_use(config.tma, *streamed)
+        tma_resident, tma_streamed = backward.tma_use(config.tma and not config.reload, *streamed)
         kv_heads = self.operand.view.dims[1]
         heads = sizes.batch * kv_heads
         blocks = cdiv(sizes.keys, config.n) * config.splits
@@ -217,6 +229,7 @@ class DkDv(_Gradient[DkDvConfig | GluonConfig]):
             "BN": config.n,
             "RETREAT": tma_streamed and scores.has_lengths,
             "EARLY_DP": config.early_dp,
+            "RELOAD": config.reload,
             "BRANCHLESS": config.branchless,
             "HALF_UP": config.half_up,
             "XCDS": self.target.xcds,
@@ -300,7 +313,7 @@ def _sdpa_backward(node: Node, planner: Planner) -> None:
     sums: list[_Summed] = [kind(backward, port) for port, kind in kinds.items() if port in node]
     delta_scale = operands.factor("descale_o", "descale_do")
 
-    add_step(planner, Dq(backward), [outputs["dq"]], backward.saved, backward.amax)
+    add_step(planner, Dq(backward), [outputs["dq"]], backward.saved, backward.amax, backward.mask)
     is_one_pass = sizes.heads_k == sizes.heads_v and fits_dk_and_dv(backward.scores.problem)
     for ports in [("dk", "dv")] if is_one_pass else [("dk",), ("dv",)]:
         add_step(planner, DkDv(backward, ports), [outputs[port] for port in ports])

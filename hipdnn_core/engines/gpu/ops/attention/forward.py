@@ -17,6 +17,7 @@ from ...ir.scalars import cdiv, size
 from ...ir.views import temporary
 from .operands import ABSENT, FLOAT, ONE_COLUMN, Operands, Output, add_step, computed_widths
 from .scores import LOG2_E, Scores, dump_dropout, operand_type
+from .staging import staged
 
 _ROW_RESULTS = ("stats", "max", "sum_exp")
 _SHORTEST_FP8_K = 32
@@ -31,7 +32,8 @@ class Forward(Step[ForwardConfig | GluonConfig]):
         dtype = operand_type(operands, list("qkv"), may_stay_fp8=True)
         self.scores = Scores(operands, dtype)
         self.mma_types = [dtype]
-        self.q, self.k, self.v = (operands.rows(port, dtype) for port in "qkv")
+        self.q = operands.rows("q", dtype)
+        self.k, self.v = (staged(self.scores, operands.rows(port, dtype), is_v=port == "v") for port in "kv")
         self.sink = self.scores.sink()
         self.amax_s = operands.amax("amax_s")
         self.outputs = {
@@ -74,7 +76,11 @@ class Forward(Step[ForwardConfig | GluonConfig]):
         step = max(config.n, _SHORTEST_FP8_K) if scores.dtype.bits == 8 else config.n
         config = replace(config, n=safe_step(step, config.m, computed_widths(self.q), target))
         pack = self.group if config.pack_gqa else 1
-        tma_resident, tma_streamed = scores.tma_use(config.tma, (self.k, self.v))
+        # Keys past the end are masked whatever they hold, so only V needs zeros there. But a ragged K may end early.
+        is_padded = self.v.is_padded and not self.k.start
+        can_retreat = not self.v.k_major
+        wants_tma = config.tma and (is_padded or can_retreat)
+        tma_resident, tma_streamed = scores.tma_use(wants_tma, (self.k, self.v), is_padded)
 
         rows = sizes.batch * sizes.heads * sizes.queries
         is_split = config.splits > 1
@@ -90,14 +96,14 @@ class Forward(Step[ForwardConfig | GluonConfig]):
         blocks = cdiv(sizes.queries * pack, config.m) * config.splits
         arguments = {
             "q": self.q.reader(config.m if tma_resident and pack == 1 else 0),
-            "k": self.k.reader(config.n if tma_streamed else 0),
+            "k": self.k.reader(config.n if tma_streamed else 0, self.q.chunks),
             "v": self.v.reader(config.n if tma_streamed else 0),
             "in_flight": size(heads_in_flight(scores.problem, target, heads, blocks, sizes.keys * pack // self.group)),
             "sink": self.sink,
             "BM": config.m,
             "BN": config.n,
             "PACK": pack,
-            "RETREAT": tma_streamed and scores.has_lengths,
+            "RETREAT": tma_streamed and scores.has_lengths and not is_padded,
             "BRANCHLESS": config.branchless,
             "HALF_UP": config.half_up,
             "XCDS": target.xcds,

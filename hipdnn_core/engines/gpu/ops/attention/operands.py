@@ -64,6 +64,10 @@ class Rows:
     """The type in which the kernel wants it."""
     converts: bool = False
     """Whether the hardware reads its fp8 type."""
+    is_padded: bool = False
+    """Whether zeros follow each sequence, up to the end of any block."""
+    k_major: bool = False
+    """Whether the rows are the innermost axis, and in the order of `rows.in_operand_order`."""
 
     @property
     def chunks(self) -> Chunks:
@@ -78,7 +82,7 @@ class Rows:
     @property
     def tma_view(self) -> View | None:
         """What a descriptor would describe. A ragged tensor's first axis goes in steps of 16 bytes."""
-        view = self.view
+        view = self.view.transposed((0, 1, 3, 2)) if self.k_major else self.view
         if self.start:
             view = replace(view, dims=(INT32_LIMIT - 1, *view.dims[1:]), strides=(self.step, *view.strides[1:]))
         is_plain = view.dtype == self.dtype or self.converts
@@ -90,14 +94,15 @@ class Rows:
         access = _space(self.view).reader(
             value if self.converts else value.to(self.dtype or value.dtype), self.converts
         )
-        fields = self.fields(chunks) | {"access": access}
+        fields = self.fields(chunks) | {"access": access, "PADDED": self.is_padded, "K_MAJOR": self.k_major}
         if self.converts and self.dtype != self.view.dtype:
             fields["TYPE"] = self.dtype
         if self.table:
             pages, _, page, _ = self.view.dims
             fields |= {"table": self.table.reader(), "PAGE": max(page, 1), "pages": size(pages)}
         if tma_rows and (view := self.tma_view):
-            descriptors = tuple(Descriptor(view, (1, 1, tma_rows, width)) for _, width in chunks)
+            blocks = [(width, tma_rows) if self.k_major else (tma_rows, width) for _, width in chunks]
+            descriptors = tuple(Descriptor(view, (1, 1, *block)) for block in blocks)
             fields |= {"descriptors": descriptors, "STEP": self.step, "access": 0, "ACCESS": 0}
         return Record("attention.kernels.rows.Rows", fields)
 

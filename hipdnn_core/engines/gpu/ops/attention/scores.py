@@ -16,7 +16,21 @@ from ...configs.attention import AttentionProblem
 from ...configs.attention_gluon import CONSUMER_ROWS, GluonConfig
 from ...fusion.planner import Planner
 from ...ir.dtypes import holds
-from ...ir.expressions import Epilogue, Expr, Load, apply, index_along, iota, load, number, where
+from ...ir.expressions import (
+    Apply,
+    Epilogue,
+    Expr,
+    Iota,
+    Load,
+    Result,
+    apply,
+    constant,
+    index_along,
+    iota,
+    load,
+    number,
+    where,
+)
 from ...ir.launch import Config, Fused, Launch, Record
 from ...ir.primitives import Op
 from ...ir.scalars import coarse_extent, extent, real, size
@@ -48,6 +62,30 @@ def _precision(planner: Planner) -> str:
     if planner.tf32:
         return "tf32"
     return "ieee" if planner.target.has_float32_mma else "tf32x3"
+
+
+def _is_uniform(value: Expr) -> bool:
+    """Whether it is one number for all scores, which a kernel computes before its loop."""
+    return not any(
+        isinstance(each, Result | Iota) or (isinstance(each, Load) and math.prod(each.source.dims) > 1)
+        for each in value.subexpressions
+    )
+
+
+def _cheaper(value: Expr) -> Expr:
+    """A step of `score_mod`, no more exact than 16-bit operands have left the scores. Work on indices stays exact."""
+    if not (isinstance(value, Apply) and value.dtype == FLOAT and value.epilogue):
+        return value
+    match value.op, value.operands:
+        case Op.TANH, _:
+            return replace(value, op=Op.ROUGH_TANH)
+        case Op.DIVIDE | Op.DIV, (x, divisor) if _is_uniform(divisor):
+            return _cheaper(replace(value, op=Op.MUL, operands=(x, apply(Op.DIV_RN, constant(1.0), divisor))))
+        case Op.DIVIDE, _:
+            return replace(value, op=Op.DIV)
+        case Op.MUL, (Apply(op=Op.MUL, operands=(x, first)), second) if _is_uniform(first) and _is_uniform(second):
+            return replace(value, operands=(x, first * second))
+    return value
 
 
 class Scores:
@@ -92,6 +130,7 @@ class Scores:
             scale = 1.0
         self._fields |= {
             "FUSED": dtype != FLOAT and not node.options.get("unfuse_fma"),
+            "ONLY_SCALED": score is scaled,
             "scale": real(scale),
             "factor": real(scale * LOG2_E),
             "exact_factor": real(2.0 ** math.floor(math.log2(scale * LOG2_E))),
@@ -112,9 +151,11 @@ class Scores:
             head_dim=sizes.depth,
             head_dim_v=sizes.depth_v,
             dtype=self.dtype,
-            is_plain=not (self.reads_tensors or "score" in self.node or self._fields.get("kept")),
-            has_lengths=self.has_lengths,
+            reads_tensors=self.reads_tensors,
+            has_dropout="kept" in self._fields,
+            has_score_mod="score" in self.node,
             has_window=sizes.left is not None,
+            has_lengths=self.has_lengths,
             is_causal=sizes.right is not None,
         )
 
@@ -154,21 +195,22 @@ class Scores:
         are_plain = not any(rows.is_computed for rows in (*resident, *streamed))
         return are_plain and not loads_more and self.tma_use(True, streamed)[1]
 
-    def tma_use(self, is_wanted: bool, streamed: Iterable[Rows]) -> tuple[bool, bool]:
+    def tma_use(self, is_wanted: bool, streamed: Iterable[Rows], is_padded: bool = False) -> tuple[bool, bool]:
         """Whether TMA fetches the operands that a program keeps, and those that its loop goes through.
 
-        It knows no sequence's length, so where there are lengths, the last block must be able to move back.
+        It knows no sequence's length, so then the last block must be padded, or able to move back.
         """
         can = is_wanted and self.planner.target.has_tma and all(rows.tma_view for rows in streamed)
         may_retreat = not (self.reads_tensors or self._fields.get("seed") or self._fields["shown"])
-        return can and not self.has_lengths, can and (not self.has_lengths or may_retreat)
+        return can and not self.has_lengths, can and (not self.has_lengths or is_padded or may_retreat)
 
     def modified(self, port: str, given: Expr) -> Expr:
         """What the `score_mod` callback on this port makes of `given`."""
         if port not in self.node:
             return given
         self._known[self.node[port]] = given
-        return callback_result(self.planner, self.node[f"modified_{port}"], self._known).to(FLOAT)
+        result = callback_result(self.planner, self.node[f"modified_{port}"], self._known).to(FLOAT)
+        return result if self.dtype == FLOAT else result.rewritten(_cheaper)
 
     def gradient(self, factor: Expr | None) -> Fused | None:
         """From Q K^T and the gradient of the score to that of Q K^T, unless they are the same."""

@@ -93,6 +93,57 @@ def test_the_branchless_loop_runs_on_any_gpu(device, recipe):
     check(c, device, **knobs)
 
 
+@pytest.mark.parametrize("knobs", [{}, {"global.workspace_size_limit": 4096}], ids=["saved", "drawn_again"])
+def test_backward_has_forwards_dropout_mask(device, knobs):
+    c = declare(Recipe(True, 2, (2, 1, 1), 70, 107, lengths=((70, 9), (50, 107)), dropout="seed"), DataType.HALF).c
+    assert (build_for(c.lowered(), device, knobs).plan.workspace_size > 4096) == (not knobs)
+    check(c, device, **knobs)
+
+
+@pytest.mark.parametrize("heads", [(2, 1, 1), (2, 1, 2)])
+def test_backward_can_reread_its_operands(device, heads):
+    recipe = Recipe(True, 2, heads, 40, 70, (80, 136), lengths=((40, 9), (33, 70)), ragged=True, right=3)
+    check(declare(recipe, DataType.HALF).c, device, variant="reload")
+
+
+LENGTHS = (70, 9), (300, 130)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "options", "copies"),
+    [
+        ("sm_90", DataType.FP8_E4M3, {"depth": (32, 80)}, 1),
+        ("sm_90", DataType.FP8_E4M3, {"lengths": LENGTHS}, 1),
+        ("sm_90", DataType.FP8_E4M3, {"lengths": LENGTHS, "ragged": True}, 1),
+        ("gfx942", DataType.FP8_E4M3, {"depth": (16, 40)}, 2),
+        ("sm_90", DataType.HALF, {"lengths": LENGTHS, "page": 16, "depth": (72, 72), "row_outputs": ()}, 2),
+    ],
+    ids=["k_major", "padded", "ragged", "widened", "gathered"],
+)
+def test_k_and_v_are_staged_for_many_queries(device, monkeypatch, arch, dtype, options, copies):
+    for threshold in ("_READS_WORTH_A_COPY", "_READS_WORTH_A_GATHER"):
+        monkeypatch.setattr(f"hipdnn_core.engines.gpu.configs.attention.{threshold}", 100)
+    scaling = {"scaling": "tensor"} if dtype.bits == 8 else {}
+    c = declare(Recipe(False, 2, (2, 1, 1), 70, 300, right=0, bottom_right=True, **scaling, **options), dtype).c
+    staged, direct = {"variant": "tma"}, {"variant": "tma", "global.workspace_size_limit": 0}
+    for knobs, count in ((staged, copies), (direct, 0)):
+        steps = build_for(c.lowered(), Device(DeviceKind.INTERPRETER, find_target(arch)), knobs).plan.explain()
+        assert sum("sdpa_stage" in str(step) for step in steps) == count
+    # Over this many keys, fp8 weights are rounded too differently from the reference's to show a misplaced key.
+    plans = (build_for(c.lowered(), tiled_as(device, arch), knobs) for knobs in (staged, direct))
+    c.check(*(run_plan(plan, c.inputs) for plan in plans))
+
+
+@pytest.mark.parametrize("cap", [0.5, 30, 1e6])
+def test_a_soft_cap_in_16_bits_is_exact_enough_at_any_height(device, cap):
+    c, dims = Builder(DataType.HALF, "packed"), (1, 2, 40, 16)
+    q, k, v = (c.input(dims) for _ in range(3))
+    height = c.scalar(cap, rank=4)
+    (o,) = c.graph.sdpa(q, k, v, score_mod=lambda graph, s: graph.mul(graph.tanh(graph.div(s, height)), height))
+    c.output(o, dims)
+    check(c, device)
+
+
 def test_more_splits_than_blocks_of_keys(device):
     recipe = Recipe(
         batch=2, heads=(2, 1, 1), queries=2, keys=200, lengths=((2, 1), (200, 0)), sink=True, scaling="tensor"

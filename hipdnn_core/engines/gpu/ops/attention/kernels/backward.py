@@ -11,14 +11,14 @@ import triton.language as tl
 
 from ...gemm.kernels.scheduling import grouped_tile, remap_xcd
 from . import rows, scoring, softmax
-from .scoring import HIDDEN
+from .scoring import HIDDEN, MASK_BITS
 
 
 class Chain(NamedTuple):
     """From the softmax's gradient back to that of Q K^T."""
 
     saved: Any
-    """Dims (heads, 2, pitch). Along the last, each sequence has a multiple of 16 rows."""
+    """Dims (heads, pitch, 2). Along the pitch, each sequence has a multiple of 16 rows."""
     pitch: Any
     PACKED: Any
     """Whether a sequence has room for only its own length."""
@@ -31,6 +31,8 @@ class Chain(NamedTuple):
     narrow: Any = None
     NARROW: Any = None
     amax: Any = None
+    mask: Any = None
+    """Dropout's words as the bits of float16, with dims (batch, heads, words, queries up to a multiple of 16)."""
 
 
 @triton.jit
@@ -47,13 +49,34 @@ def saved_rows(scores, chain, sequence):
         start = tl.minimum(tl.sum(runs) * 16, chain.pitch - count)
     else:
         start = sequence.batch.to(tl.int64) * tl.cdiv(scores.queries, 16) * 16
-    return chain.saved + start, count
+    return chain.saved + 2 * start, count
 
 
 @triton.jit
 def saved_at(chain, first, head, row):
-    """The LSE is here, and delta is a pitch further on."""
-    return first + head.to(tl.int64) * 2 * chain.pitch + row
+    """The LSE is here, and delta follows it."""
+    return first + head.to(tl.int64) * 2 * chain.pitch + 2 * row
+
+
+@triton.jit
+def _load_saved(at, ok=None):
+    """The LSE and delta, in one load."""
+    pairs = tl.expand_dims(at, -1) + tl.arange(0, 2)
+    return (tl.load(pairs) if ok is None else tl.load(pairs, tl.expand_dims(ok, -1), 0.0)).split()
+
+
+@triton.jit
+def _mask_at(scores, chain, batch, head, word, row):
+    words = tl.cdiv(scores.keys, MASK_BITS)
+    line = (batch * scores.heads + head).to(tl.int64) * words + tl.minimum(word, words - 1)
+    return chain.mask + line * (tl.cdiv(scores.queries, 16) * 16) + row
+
+
+@triton.jit
+def _within(first, count, BM: tl.constexpr):
+    """The rows from `first` on, of which each run of 16 that is past `count` repeats the last."""
+    row = tl.arange(0, BM)[None, :]
+    return tl.minimum(first + row // 16 * 16, count - 16) + row % 16
 
 
 @triton.jit
@@ -69,7 +92,7 @@ def save_rows(scores, chain, sequence, o, wide_do, stats, head, row):
     first_saved, saved_count = saved_rows(scores, chain, sequence)
     saved = saved_at(chain, first_saved, head, row)
     tl.store(saved, lse, row < saved_count)
-    tl.store(saved + chain.pitch, delta, row < saved_count)
+    tl.store(saved + 1, delta, row < saved_count)
     return lse, delta
 
 
@@ -113,6 +136,7 @@ def sdpa_bwd_dq(
     BM: tl.constexpr,
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
+    RELOAD: tl.constexpr,
     BRANCHLESS: tl.constexpr,
     HALF_UP: tl.constexpr,
     XCDS: tl.constexpr,
@@ -128,8 +152,10 @@ def sdpa_bwd_dq(
     row = m0 + tl.arange(0, BM)[:, None]
     row_ok = row < sequence.queries
 
-    q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
-    do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
+    q_base = rows.base_of(q, batch)
+    do_base = rows.base_of(do, batch)
+    q_tile = rows.fetch(q, q_base, head, m0, sequence.queries, BM)
+    do_tile = rows.fetch(do, do_base, head, m0, sequence.queries, BM)
     lse, delta = save_rows(scores, chain, sequence, o, wide_do, stats, head, row)
 
     k_base = rows.base_of(k, batch)
@@ -142,13 +168,25 @@ def sdpa_bwd_dq(
         column_ok = (column >= n0) & (column < sequence.keys)
         k_tile = rows.fetch(k, k_base, head, start, sequence.keys, BN)
         v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
-        qk = rows.inner(q_tile, k_tile, scores.PRECISION)
+        if RELOAD:
+            key, key_ok = column.T, column_ok.T
+            qk = rows.inner_in_steps(q, q_base, row, row_ok, k, k_base, key, key_ok, head, scores.PRECISION)
+            dp = rows.inner_in_steps(do, do_base, row, row_ok, v, v_base, key, key_ok, head, scores.PRECISION)
+        else:
+            qk = rows.inner(q_tile, k_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
         p = probabilities(
             scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False
         )
-        dp = rows.inner(do_tile, v_tile, scores.PRECISION)
-        dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
+        if not RELOAD:
+            dp = rows.inner(do_tile, v_tile, scores.PRECISION)
+        words = scoring.draw_mask(scores, batch, head, row, n0, BN)
+        if chain.mask is not None:
+            word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[None, :]
+            is_inside = row_ok & (word * MASK_BITS < sequence.keys)
+            halves = words.to(tl.int16).to(tl.float16, bitcast=True)
+            tl.store(_mask_at(scores, chain, batch, head, word, row), halves, is_inside)
+        dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok)
         ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
         ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
         if chain.amax is not None:
@@ -182,6 +220,7 @@ def sdpa_bwd_dk_dv(
     BN: tl.constexpr,
     RETREAT: tl.constexpr,
     EARLY_DP: tl.constexpr,
+    RELOAD: tl.constexpr,
     BRANCHLESS: tl.constexpr,
     HALF_UP: tl.constexpr,
     XCDS: tl.constexpr,
@@ -217,29 +256,40 @@ def sdpa_bwd_dk_dv(
         start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
         row = start + tl.arange(0, BM)[None, :]
         row_ok = (row >= m0) & (row < sequence.queries)
-        saved = saved_at(chain, first_saved, head, row)
-        is_saved = row_ok if RETREAT else row < saved_count
+        # Hidden rows take the numbers of others, since some GPUs need a branch for each masked load.
+        saved_row = tl.maximum(row, 0) if RETREAT else _within(m0, saved_count, BM)
+        saved = saved_at(chain, first_saved, head, saved_row)
         head_k = k_tile if k.GROUP % GROUP == 0 else rows.fetch(k, k_base, head, n0, sequence.keys, BN)
         head_v = v_tile if v.GROUP % GROUP == 0 else rows.fetch(v, v_base, head, n0, sequence.keys, BN)
         q_tile = rows.fetch(q, q_base, head, start, sequence.queries, BM)
         do_tile = rows.fetch(do, do_base, head, start, sequence.queries, BM)
-        qk = rows.inner(head_k, q_tile, scores.PRECISION)
-        if EARLY_DP:
-            dp = rows.inner(head_v, do_tile, scores.PRECISION)
+        if RELOAD:
+            query, query_ok = row.T, row_ok.T
+            qk = rows.inner_in_steps(k, k_base, column, column_ok, q, q_base, query, query_ok, head, scores.PRECISION)
+            dp = rows.inner_in_steps(v, v_base, column, column_ok, do, do_base, query, query_ok, head, scores.PRECISION)
+        else:
+            qk = rows.inner(head_k, q_tile, scores.PRECISION)
+            if EARLY_DP:
+                dp = rows.inner(head_v, do_tile, scores.PRECISION)
         edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        lse = tl.load(saved, is_saved, 0.0)
+        lse, delta = _load_saved(saved)
         p = probabilities(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True)
+        if chain.mask is None:
+            words = scoring.draw_mask(scores, batch, head, row, n0, BN, True)
+        else:
+            word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[:, None]
+            words = tl.load(_mask_at(scores, chain, batch, head, word, saved_row)).to(tl.int16, bitcast=True)
         if dv.ACCESS is not None:
-            weights = scoring.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok, True)
+            weights = scoring.drop(scores, p, words, batch, head, row, column, row_ok, column_ok, True)
             operand = do_tile
             if do_t.ACCESS is not None:
                 operand = rows.fetch(do_t, batch, head, start, sequence.queries, BM)
             dv_acc = rows.add_weighted(dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION, HALF_UP)
         if dk.ACCESS is not None:
-            if not EARLY_DP:
+            if not EARLY_DP and not RELOAD:
                 dp = rows.inner(head_v, do_tile, scores.PRECISION)
-            dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok, True)
-            ds = p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, is_saved, 0.0))
+            dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok, True)
+            ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
             ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
             operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
             dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION, HALF_UP)
@@ -332,13 +382,14 @@ def sdpa_bwd_dbias(
             q_tile = rows.fetch(q, rows.base_of(q, batch), head, m0, sequence.queries, BM)
             k_tile = rows.fetch(k, rows.base_of(k, batch), head, n0, sequence.keys, BN)
             qk = rows.inner(q_tile, k_tile, scores.PRECISION)
-            lse = tl.load(saved, row_ok, 0.0)
+            lse, delta = _load_saved(saved, row_ok)
             p = probabilities(scores, sequence, qk, lse, True, head, row, column, 0, False, False)
             do_tile = rows.fetch(do, rows.base_of(do, batch), head, m0, sequence.queries, BM)
             v_tile = rows.fetch(v, rows.base_of(v, batch), head, n0, sequence.keys, BN)
             dp = rows.inner(do_tile, v_tile, scores.PRECISION)
-            dp = scoring.drop(scores, dp, batch, head, row, column, n0, row_ok, column_ok)
-            total += p * chain.DIFFERENCE(chain.difference, dp, tl.load(saved + chain.pitch, row_ok, 0.0))
+            words = scoring.draw_mask(scores, batch, head, row, n0, BN)
+            dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok)
+            total += p * chain.DIFFERENCE(chain.difference, dp, delta)
     if SUMMED[2]:
         total = tl.sum(total, 0, keep_dims=True)
     if SUMMED[3]:
@@ -363,7 +414,7 @@ def sdpa_bwd_dsink(
             row = m0 + tl.arange(0, BM)
             saved = saved_at(chain, first_saved, head, row)
             ok = row < sequence.queries
-            lse = tl.load(saved, ok, 0.0)
+            lse, delta = _load_saved(saved, ok)
             weight = tl.exp2(softmax.log2_from_lse(scores, score / scores.scale, lse))
-            total -= tl.where(ok, weight * tl.load(saved + chain.pitch, ok, 0.0), 0.0)
+            total -= tl.where(ok, weight * delta, 0.0)
     C(c, tl.sum(total), tl.program_id(0), True)

@@ -93,11 +93,13 @@ def _attend(
             if is_edge:
                 s = tl.where(scoring.visible(scores, sequence, row, column, n0, RETREAT, False), s, HIDDEN)
         p, row_max, row_sum, alpha = softmax.online_step(scores, s, sums.row_max, sums.row_sum)
-        p = scoring.drop(scores, p, batch, head, row, column, n0, row_ok, column_ok)
+        words = scoring.draw_mask(scores, batch, head, row, n0, BN)
+        p = scoring.drop(scores, p, words, batch, head, row, column, row_ok, column_ok)
         p_max = tl.maximum(sums.p_max * alpha, tl.max(tl.abs(p), 1)) if TRACKS_P else sums.p_max
         v_tile = rows.fetch(v, v_base, queries.first_head, start, None if is_edge is None else sequence.keys, BN)
         acc = rows.scaled(sums.acc, alpha[:, None])
-        acc = rows.add_weighted(acc, scoring.narrowed(scores, p), v_tile, scores.PRECISION, HALF_UP)
+        p = scoring.narrowed(scores, p)
+        acc = rows.add_weighted(acc, rows.in_operand_order(p) if v.K_MAJOR else p, v_tile, scores.PRECISION, HALF_UP)
         sums = Sums(acc, row_max, row_sum, p_max)
     return sums
 

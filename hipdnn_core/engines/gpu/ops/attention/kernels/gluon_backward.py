@@ -173,7 +173,7 @@ def _produce_for_dk_dv(scores, chain, work, saved):
             start = _start(work, m0, sequence.queries)
             row = start + gl.arange(0, work.BN, _ONE_WARP)
             at, ok = backward.saved_at(chain, first_saved, head, row), (row >= m0) & (row < sequence.queries)
-            lse, delta = gl.load(at, ok, 0.0), gl.load(at + chain.pitch, ok, 0.0)
+            lse, delta = gl.load(at, ok, 0.0), gl.load(at + 1, ok, 0.0)
             # They come and go with the block of Q.
             slot = pipeline.free_slot(work.q_ring, number)
             saved[0].index(slot).store(lse)

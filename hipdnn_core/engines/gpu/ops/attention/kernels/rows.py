@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+_STEP = tl.constexpr(64)
+
 
 class Rows(NamedTuple):
     """A tensor that is read or written at (base, head, row, column). A base is a batch, a ragged offset or a page.
@@ -27,6 +29,10 @@ class Rows(NamedTuple):
     """GQA: how many query heads share one of its heads."""
     TYPE: Any = None
     """What the matrix units are given, if not what is read."""
+    PADDED: Any = False
+    """Whether zeros follow each sequence, up to the end of any block."""
+    K_MAJOR: Any = False
+    """Whether the rows are the innermost axis, and lie `in_operand_order`."""
     start: Any = None
     START: Any = None
     """From a batch to its ragged offset."""
@@ -62,13 +68,17 @@ def columns(x, CHUNK: tl.constexpr):
 
 
 @triton.jit
+def _read_columns(x, base, head, row, ok, column):
+    tile = x.ACCESS(x.access, base, head // x.GROUP, row, column, True, True, ok, column < x.HEAD_DIM)
+    return tile if x.TYPE is None else tile.to(x.TYPE)
+
+
+@triton.jit
 def read(x, base, head, row, ok):
     """`row` and `ok` are columns, and so may `base` and `head` be. Rows that are not `ok` are zero."""
     tiles = ()
     for chunk in tl.static_range(len(x.CHUNKS)):
-        column = columns(x, chunk)
-        tile = x.ACCESS(x.access, base, head // x.GROUP, row, column, True, True, ok, column < x.HEAD_DIM)
-        tiles += (tile if x.TYPE is None else tile.to(x.TYPE),)
+        tiles += (_read_columns(x, base, head, row, ok, columns(x, chunk)),)
     return tiles
 
 
@@ -79,7 +89,7 @@ def fetch(x, base, head, start, length, COUNT: tl.constexpr):
     TMA knows only where the tensor ends.
     """
     row = start + tl.arange(0, COUNT)[:, None]
-    ok = True if length is None else row < length
+    ok = True if length is None or x.PADDED else row < length
     if x.PAGE is not None:
         if x.PAGE % COUNT == 0:
             is_inside = True if length is None else start < length
@@ -95,10 +105,26 @@ def fetch(x, base, head, start, length, COUNT: tl.constexpr):
     else:
         tiles = ()
         for chunk in tl.static_range(len(x.CHUNKS)):
-            at = (base // x.STEP).to(tl.int32), head // x.GROUP, start, x.CHUNKS[chunk][0]
-            tile = x.descriptors[chunk].load(at).reshape(COUNT, x.CHUNKS[chunk][1])
+            outer = (base // x.STEP).to(tl.int32)
+            if x.K_MAJOR:
+                tile = x.descriptors[chunk].load((outer, head // x.GROUP, x.CHUNKS[chunk][0], start))
+                tile = tile.reshape(x.CHUNKS[chunk][1], COUNT).T
+            else:
+                tile = x.descriptors[chunk].load((outer, head // x.GROUP, start, x.CHUNKS[chunk][0]))
+                tile = tile.reshape(COUNT, x.CHUNKS[chunk][1])
             tiles += (tile if x.TYPE is None else tile.to(x.TYPE),)
     return tiles
+
+
+@triton.jit
+def in_operand_order(tile):
+    """Reorders each 16 columns so that a GEMM's result becomes an 8-bit left operand without leaving its threads.
+
+    A thread has two pairs of the result's columns, 8 apart, and needs four neighbours.
+    """
+    M: tl.constexpr = tile.shape[0]
+    N: tl.constexpr = tile.shape[1]
+    return tile.reshape(M, N // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(M, N)
 
 
 @triton.jit
@@ -132,6 +158,17 @@ def inner(a, b, PRECISION: tl.constexpr):
     acc = tl.dot(a[0], b[0].T, input_precision=PRECISION)
     for chunk in tl.static_range(1, len(a)):
         acc = tl.dot(a[chunk], b[chunk].T, acc, input_precision=PRECISION)
+    return acc
+
+
+@triton.jit
+def inner_in_steps(a, a_base, a_row, a_ok, b, b_base, b_row, b_ok, head, PRECISION: tl.constexpr):
+    """`inner` of operands that are read a few columns at a time, and so take few registers at any head_dim."""
+    acc = tl.zeros((a_row.numel, b_row.numel), tl.float32)
+    for first in tl.range(0, a.HEAD_DIM, _STEP, num_stages=1):
+        column = first + tl.arange(0, _STEP)[None, :]
+        a_tile = _read_columns(a, a_base, head, a_row, a_ok, column)
+        acc = tl.dot(a_tile, _read_columns(b, b_base, head, b_row, b_ok, column).T, acc, input_precision=PRECISION)
     return acc
 
 

@@ -9,6 +9,7 @@ from ....codegen.kernels import philox
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 HIDDEN = tl.constexpr(float("-inf"))
+MASK_BITS = tl.constexpr(16)
 
 
 class Scores(NamedTuple):
@@ -26,6 +27,8 @@ class Scores(NamedTuple):
     PRECISION: Any
     FUSED: Any
     """Whether the softmax may scale a score and subtract the maximum in one fused multiply-add."""
+    ONLY_SCALED: Any
+    """Whether nothing is added to the scores, and no `score_mod` changes them."""
     scale: Any
     """What a score is still to be multiplied by: the attention scale, or 1 if SCORE applies that."""
     factor: Any
@@ -164,32 +167,29 @@ def score(scores, s, batch, head, row, column, row_ok):
 
 
 @triton.jit
-def _kept(scores, batch, head, row, first_key, BN: tl.constexpr, TRANSPOSED: tl.constexpr):
-    """Which scores dropout keeps.
+def draw_mask(scores, batch, head, row, first_key, BN: tl.constexpr, TRANSPOSED: tl.constexpr = False):
+    """Which of BN keys dropout keeps, from a multiple of 4 on, as words of MASK_BITS.
 
     One Philox call serves four keys, which the matrix units' layout spreads over several threads. So each thread draws
-    for a run of keys of its own and packs the verdicts into a word, and only the words change hands.
+    for a run of keys of its own, and only the words change hands. TRANSPOSED has the keys down the rows.
     """
-    BM: tl.constexpr = row.numel
-    BITS: tl.constexpr = 16 if BM * BN >= 2048 else 4
-    start = ((batch * scores.heads + head).to(tl.int64) * scores.queries + row) * tl.cdiv(scores.keys, 4)
-    runs = first_key // 4 + tl.arange(0, BN // BITS) * (BITS // 4)
-    counter = start + (runs[:, None] if TRANSPOSED else runs[None, :])
-    seed, offset = scores.SEED(scores.seed), scores.OFFSET(scores.offset)
-    words = philox.at_least(seed, offset, counter, scores.probability, BITS)
-    bit = 1 << tl.arange(0, BITS)
-    if TRANSPOSED:
-        kept = (words[:, None, :] & bit[None, :, None]).reshape(BN, BM)
-    else:
-        kept = (words[:, :, None] & bit[None, None, :]).reshape(BM, BN)
-    return kept != 0
+    words = tl.zeros((1, 1), tl.int32)
+    if scores.SEED is not None:
+        start = ((batch * scores.heads + head).to(tl.int64) * scores.queries + row) * tl.cdiv(scores.keys, 4)
+        runs = first_key // 4 + tl.arange(0, BN // MASK_BITS) * (MASK_BITS // 4)
+        counter = start + (runs[:, None] if TRANSPOSED else runs[None, :])
+        seed, offset = scores.SEED(scores.seed), scores.OFFSET(scores.offset)
+        words = philox.at_least(seed, offset, counter, scores.probability, MASK_BITS)
+    return words
 
 
 @triton.jit
-def drop(scores, x, batch, head, row, column, first_key, row_ok, column_ok, TRANSPOSED: tl.constexpr = False):
-    """Dropout on a block whose keys start at a multiple of 4. TRANSPOSED has the keys down the rows."""
+def drop(scores, x, words, batch, head, row, column, row_ok, column_ok, TRANSPOSED: tl.constexpr = False):
+    """Dropout on a block, with the `words` of `draw_mask`."""
     if scores.SEED is not None:
-        x = tl.where(_kept(scores, batch, head, row, first_key, column.numel, TRANSPOSED), x, 0.0)
+        bit = 1 << tl.arange(0, MASK_BITS)
+        kept = words[:, None, :] & bit[None, :, None] if TRANSPOSED else words[:, :, None] & bit[None, None, :]
+        x = tl.where(kept.reshape(x.shape) != 0, x, 0.0)
     if scores.KEPT is not None:
         x = scores.KEPT(scores.kept, x, batch, head, row, column, True, True, row_ok, column_ok)
     return x

@@ -70,7 +70,7 @@ def saved_lse(scores, lse):
     """
     lse = tl.where(lse == HIDDEN, 0.0, lse)
     lowered = tl.where(lse < 0, tl.maximum(lse * (1 + _MARGIN), LOWEST), lse * (1 - _MARGIN))
-    LARGE: tl.constexpr = 2.0**16 if scores.SCORE is None else 2.0**22  # a bias may lift a row that is not one-hot
+    LARGE: tl.constexpr = 2.0**16 if scores.ONLY_SCALED else 2.0**22  # a bias may lift a row that is not one-hot
     lse = tl.where(tl.abs(lse) < LARGE, lse, lowered)
     return lse * LOG2_E if scores.SCORE is None else lse
 
@@ -78,5 +78,5 @@ def saved_lse(scores, lse):
 @triton.jit
 def log2_from_lse(scores, s, lse):
     """Of the softmax itself, and so never above 0."""
-    exponent = tl.fma(s, scores.factor, -lse) if scores.SCORE is None else (s - lse) * LOG2_E
+    exponent = s * scores.factor - lse if scores.SCORE is None else (s - lse) * LOG2_E
     return tl.minimum(exponent, 0.0, propagate_nan=tl.PropagateNan.ALL)
