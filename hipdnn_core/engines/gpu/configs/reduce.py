@@ -149,7 +149,7 @@ def fold_config(inner: int, along: bool, streams: int, target: Target) -> TileCo
     """For a reduction with its own combining function. `inner` and `along` are as in a `ReductionProblem`."""
     elements = _LOOPED_THREADS * (4 if streams <= 2 else 1)
     side = power_of_two(inner, high=elements if along else 64)
-    m = elements // side if along else side
+    m = max(elements // side if along else side, elements // _LOOPED_THREADS)  # wider tiles are slow to compile
     return TileConfig(m, elements // m, warps=_LOOPED_THREADS // target.wave_size)
 
 

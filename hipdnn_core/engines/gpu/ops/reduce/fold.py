@@ -92,7 +92,7 @@ class Fold(Step[TileConfig]):
             "INDEX": DataType.INT64 if max(matrix.rows, matrix.columns) >= INT32_LIMIT // 2 else DataType.INT32,
             "BM": config.m,
             "BN": config.n,
-            "HALVINGS": config.n.bit_length() - 1,
+            "LEVELS": config.n.bit_length() - 1,
         }
         yield Launch("reduce.kernels.fold", segments.sizes[0] * cdiv(matrix.rows, config.m), config, arguments)
 

@@ -247,19 +247,18 @@ def _shaped(values, BM: tl.constexpr, BN: tl.constexpr):
 
 
 @triton.jit
-def _halved(combine, COMBINE: tl.constexpr, values):
-    """`tl.reduce` takes no function that has arguments of its own, as a reducer with scalars does."""
-    left, right = (), ()
+def _gathered(values, columns):
+    gathered = ()
     for stream in tl.static_range(len(values)):
-        even, odd = tl.split(tl.reshape(values[stream], (values[0].shape[0], values[0].shape[1] // 2, 2)))
-        left, right = left + (even,), right + (odd,)
-    return _shaped(COMBINE(combine, left, right), left[0].shape[0], left[0].shape[1])
+        value = values[stream]
+        gathered += (tl.gather(value.to(tl.int32) if value.dtype == tl.int1 else value, columns, 1).to(value.dtype),)
+    return gathered
 
 
 @triton.jit
 def fold(
     x, X: tl.constexpr, identity, IDENTITY: tl.constexpr, combine, COMBINE: tl.constexpr, bounds, BOUNDS: tl.constexpr,
-    y, Y: tl.constexpr, rows, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, HALVINGS: tl.constexpr,
+    y, Y: tl.constexpr, rows, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, LEVELS: tl.constexpr,
 ):  # fmt: skip
     """Reduces a tuple of streams with any function. A program takes BM rows, and the columns of one segment."""
     program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(rows, BM)
@@ -271,6 +270,9 @@ def fold(
         n = start + tl.arange(0, BN)[None, :]
         terms = _shaped(X(x, m, n, m < rows, n < last), BM, BN)
         running = _pick(n < last, COMBINE(combine, running, terms), running)
-    for _ in tl.static_range(HALVINGS):
-        running = _halved(combine, COMBINE, running)
-    Y(y, running, segment, m, True, m < rows)
+    # A butterfly, since `tl.reduce` takes no function that has arguments of its own. Halving the tile with `tl.split`
+    # would gather each row in one thread, and take minutes to compile.
+    column = tl.broadcast_to(tl.arange(0, BN)[None, :], (BM, BN))
+    for level in range(LEVELS):
+        running = _shaped(COMBINE(combine, running, _gathered(running, column ^ (1 << level))), BM, BN)
+    Y(y, running, segment, tl.broadcast_to(m, (BM, BN)), True, (m < rows) & (column == 0))
