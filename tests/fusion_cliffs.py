@@ -12,7 +12,7 @@ from random import Random
 
 from cudnn_compat._tools.bench.record import Record
 from cudnn_compat._tools.bench.running import Settings, run_workloads
-from cudnn_compat._tools.bench.workloads import Workload
+from cudnn_compat._tools.bench.workloads import Declaration, Workload
 from cudnn_compat._tools.workers import default_jobs
 from hipdnn_core import DataType, current_device
 
@@ -110,8 +110,6 @@ class RandomFusion(Workload):
 
     @cached_property
     def _chain(self):
-        from cudnn_compat._tools.bench.workloads import Declaration
-
         return self.declare(Declaration())
 
     def declare(self, d):
@@ -141,8 +139,6 @@ class RandomFusion(Workload):
 
 
 if __name__ == "__main__":
-    from tests.fusion_cliffs import RandomFusion  # noqa: F811  # under a name that the workers can import
-
     first, count = map(int, sys.argv[1:])
     workloads = {str(seed): RandomFusion(seed) for seed in range(first, first + count)}
     settings = Settings(current_device(), False, True, 0, [], False, default_jobs(), 120)
