@@ -10,7 +10,7 @@ from hipdnn_core import CausalConv1dActivation
 from .graphs import run_op
 from .operators import composite, operator
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str | None, CausalConv1dActivation] = {
     **dict.fromkeys((None, "identity"), CausalConv1dActivation.IDENTITY),
     **dict.fromkeys(("silu", "swish"), CausalConv1dActivation.SILU),
 }

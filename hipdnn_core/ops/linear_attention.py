@@ -280,7 +280,7 @@ def _input_dims(r: Recurrence) -> dict[str, list[Shape]]:
         return node[port].dims[0] if port in node.inputs else 0
 
     gate = (r.heads, r.key_dim) if r.has_channel_gates else (r.heads,)
-    like_o = [(r.tokens, r.heads, r.value_dim)]
+    like_o: list[Shape] = [(r.tokens, r.heads, r.value_dim)]
     accepted: dict[str, list[Shape]] = {
         "q": [(r.tokens, heads("q"), r.key_dim)],
         "k": by_update(heads("k"), r.key_dim),

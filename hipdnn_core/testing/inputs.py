@@ -164,6 +164,10 @@ def _packed_sequences(draw: _Draw, node: Node, tokens: int) -> None:
         draw.give(node["state_indices"], draw.random.permutation(node["initial_state"].dims[0]))
 
 
+def _causal_conv1d(draw: _Draw, node: Node) -> None:
+    _packed_sequences(draw, node, node["x"].dims[2])
+
+
 def _linear_attention(draw: _Draw, node: Node) -> None:
     """Gates that decay, and keys and betas with which the state does not grow."""
     r = linear_attention.describe(node)
@@ -180,6 +184,8 @@ _RULES: dict[str, Callable[[_Draw, Node], None]] = {
     "sdpa": _attention,
     "sdpa_backward": _attention,
     "matmul": _matmul,
+    "causal_conv1d": _causal_conv1d,
+    "causal_conv1d_backward": _causal_conv1d,
     "moe_grouped_matmul": _grouped_matmul,
     "moe_grouped_matmul_bwd": _grouped_matmul,
     "reduction": _row_groups,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hipdnn_core import DataType
 
@@ -50,7 +50,7 @@ class Measurement:
         launch = self._launcher(cell, card, data)
         replay = card.capture(launch)
         if isinstance(self.plan, PeerPlan):
-            data.adopt(self.workload.on_peer(data.tensors)())
+            data.adopt(launch())
             cell.error = data.check()
         elif self.plan is not None:
             data.poison()
@@ -66,7 +66,7 @@ class Measurement:
                 cell.kernels = card.kernels_us(launch)
             cell.reason = trouble.reason and f"the profiler failed: {trouble.reason}"
 
-    def _launcher(self, cell: Cell, card: "Card", data: "Data") -> Callable[[], object]:
+    def _launcher(self, cell: Cell, card: "Card", data: "Data") -> Callable[[], Any]:
         if self.plan is None:
             return self.workload.eager(data.tensors)
         if isinstance(self.plan, PeerPlan):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
+from types import GenericAlias
 from typing import Any
 
 import torch
@@ -81,7 +82,7 @@ class Operators:
             return in_order(arguments, made)
 
         positional = [each.replace(kind=Parameter.POSITIONAL_OR_KEYWORD) for each in signature.parameters.values()]
-        returns = tuple[(Tensor,) * len(results)]  # type: ignore[misc]
+        returns = GenericAlias(tuple, (Tensor,) * len(results))
         vars(run)["__signature__"] = Signature(positional, return_annotation=returns)
         mutates = ["initial_state"] if allocate is _in_place_results else []
         return operator(name, lambda *args: in_order(*prepare(args)), mutates)(run)
@@ -146,7 +147,7 @@ def _states(arguments: Arguments, rows: int | None = None, dtype: torch.dtype | 
 
 
 def _sequences(arguments: Arguments) -> int:
-    return torch.sym_max(arguments["cu_seqlens"].shape[0] - 1, 0)  # type: ignore[no-any-return]
+    return torch.sym_max(arguments["cu_seqlens"].shape[0] - 1, 0)
 
 
 def _outputs(arguments: Arguments) -> Tensors:

@@ -295,7 +295,7 @@ class Chunks:
         inputs = x.record
 
         def describe(config: configs.RowsConfig) -> tuple[int, Arguments]:
-            arguments = {"x": inputs, "chunks": self.record, "states": states.record()}
+            arguments: Arguments = {"x": inputs, "chunks": self.record, "states": states.record()}
             arguments |= dict(zip(("kept_states", "kept_updates"), kept or ()))
             ends = {"do": do} if do else {"o": o and by_rows(o.dims).writer(o)}
             return x.state_programs(config), {
