@@ -39,25 +39,22 @@ def _axes(x, SIZE: tl.constexpr, BV: tl.constexpr):
 
 
 @triton.jit
-def _operands(x, chunks, index, first_row, end, head, keys):
-    """A chunk's q, b and k before their rows' factors, and its decay."""
-    i = tl.arange(0, chunks.SIZE)[:, None]
+def _operand(x, LOAD: tl.constexpr, decayed, index, rows, end, head):
+    """A chunk's q, b or k before its rows' factors. Loading each just before its GEMM saves registers."""
+    SIZE: tl.constexpr = rows.shape[0]
     columns = tl.arange(0, x.PADDED_KEY_DIM)[None, :]
     if x.CHANNEL_GATES:
-        k = tl.load(tile(chunks.decayed_k, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
-        b = tl.load(tile(chunks.decayed_b, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
-        q = k
-        if x.Q is not None:
-            q = tl.load(tile(chunks.decayed_q, index, i, columns, chunks.SIZE, x.PADDED_KEY_DIM))
-        decay = tl.load(tile(chunks.decay, index, 0, keys, 1, x.PADDED_KEY_DIM))
+        return tl.load(tile(decayed, index, tl.arange(0, SIZE)[:, None], columns, SIZE, x.PADDED_KEY_DIM))
     else:
-        k = load_k(x, first_row + i, head, columns, first_row + i < end)
-        b = k
-        q = k
-        if x.Q is not None:
-            q = load_q(x, first_row + i, head, columns, first_row + i < end)
-        decay = tl.load(chunks.decay + index)
-    return q, b, k, decay
+        return LOAD(x, rows, head, columns, rows < end)
+
+
+@triton.jit
+def _decay(x, chunks, index, keys):
+    if x.CHANNEL_GATES:
+        return tl.load(tile(chunks.decay, index, 0, keys, 1, x.PADDED_KEY_DIM))
+    else:
+        return tl.load(chunks.decay + index)
 
 
 @triton.jit
@@ -95,10 +92,8 @@ def scan_forward(
     checkpoints = first_checkpoint(x, states, sequence)
     for chunk in tl.range(tl.cdiv(end - start, SIZE), num_stages=STAGES):
         index = (slot + chunk) * x.heads + head
-        first_row = start + chunk * SIZE
-        rows = first_row + i
+        rows = start + chunk * SIZE + i
         store_checkpoint(x, states, state, checkpoints, chunk * SIZE, end - start, head, values, keys, False)
-        q, b, k, decay = _operands(x, chunks, index, first_row, end, head, keys)
         rounded = state.to(x.TYPE)
         if kept_states is not None:
             _keep_state(x, kept_states, index, rounded, values, keys)
@@ -110,10 +105,12 @@ def scan_forward(
                 update = v * load_w(x, rows, head, values, rows < end)
             else:
                 update = v * tl.load(factor(chunks, index, WRITE, i))
+        b = _operand(x, load_k, chunks.decayed_b, index, rows, end, head)
         if x.ERASES:
             update -= dot(b, rounded) * tl.load(factor(chunks, index, ERASE, i))
         residual = update.to(x.TYPE)
         if O is not None:
+            q = _operand(x, load_q, chunks.decayed_q, index, rows, end, head)
             output = dot(q, rounded) * tl.load(factor(chunks, index, QUERY, i))
             output = dot(_square(chunks.scores, index, SIZE), residual, output)
             O(o, output, rows // x.UPDATES, head, values, is_read(x, rows, rows < end), True, values < x.VALUE_DIM)
@@ -121,7 +118,9 @@ def scan_forward(
             update = dot(_square(chunks.inverse, index, SIZE), residual)
         if kept_updates is not None:
             _keep_update(x, kept_updates, index, update, i, values, SIZE)
-        state = dot(tl.trans(k), (update * tl.load(factor(chunks, index, KEY, i))).to(x.TYPE), state * decay)
+        k = _operand(x, load_k, chunks.decayed_k, index, rows, end, head) if x.CHANNEL_GATES else b
+        state *= _decay(x, chunks, index, keys)
+        state = dot(tl.trans(k), (update * tl.load(factor(chunks, index, KEY, i))).to(x.TYPE), state)
         store_checkpoint(x, states, state, checkpoints, (chunk + 1) * SIZE, end - start, head, values, keys, True)
     store_state(x, states, state, sequence, head, values, keys)
     if O is not None:
@@ -150,13 +149,12 @@ def scan_backward(
     for done in tl.range(count, num_stages=STAGES):
         chunk = count - 1 - done
         index = (slot + chunk) * x.heads + head
-        first_row = start + chunk * SIZE
-        rows = first_row + i
-        q, b, k, decay = _operands(x, chunks, index, first_row, end, head, keys)
+        rows = start + chunk * SIZE + i
         d_output = DO(do, rows // x.UPDATES, head, values, is_read(x, rows, rows < end), True, values < x.VALUE_DIM)
         rounded = d_state.to(x.TYPE)
         if kept_states is not None:
             _keep_state(x, kept_states, index, rounded, values, keys)
+        k = _operand(x, load_k, chunks.decayed_k, index, rows, end, head)
         d_update = dot(k, rounded) * tl.load(factor(chunks, index, KEY, i))
         if x.ERASES:
             d_update = dot(tl.trans(_square(chunks.inverse, index, SIZE)), d_update.to(x.TYPE))
@@ -164,7 +162,9 @@ def scan_backward(
         if kept_updates is not None:
             _keep_update(x, kept_updates, index, d_update, i, values, SIZE)
         d_read = (d_output * tl.load(factor(chunks, index, QUERY, i))).to(x.TYPE)
-        d_state = dot(tl.trans(q), d_read, d_state * decay)
+        q = _operand(x, load_q, chunks.decayed_q, index, rows, end, head)
+        d_state = dot(tl.trans(q), d_read, d_state * _decay(x, chunks, index, keys))
         if x.ERASES:
+            b = _operand(x, load_k, chunks.decayed_b, index, rows, end, head) if x.CHANNEL_GATES else k
             d_state = dot(tl.trans(b), (-d_update * tl.load(factor(chunks, index, ERASE, i))).to(x.TYPE), d_state)
     store_state(x, states, d_state, sequence, head, values, keys)
