@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ....graph.layout import Shape
+from ....graph.layout import Shape, stride_order
 from ....graph.node import Node
 from ....graph.tensor import TensorAttributes
 from ..ir.expressions import Epilogue, Expr, Load, operation_count, walk
@@ -70,4 +70,10 @@ def absorbed_loads(pointwise: Epilogue, dims: Shape, values: Iterable[Expr]) -> 
     saves_a_read = any(each.source in touched and each.source.dims == dims for each in loads)
     if pointwise.dims != dims or not saves_a_read or any(each.view not in written for each in needed):
         return None
+    if len({_innermost(view) for view in touched if view and view.dims == dims and 0 not in view.strides}) > 1:
+        return None  # only the pointwise kernel has square tiles, which a transposition needs
     return {each: written[each.source] for each in needed}
+
+
+def _innermost(view: View) -> int | None:
+    return next((axis for axis in reversed(stride_order(view.dims, view.strides)) if view.dims[axis] > 1), None)

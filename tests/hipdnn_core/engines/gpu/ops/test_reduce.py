@@ -133,6 +133,14 @@ def test_a_residual_add_that_is_an_output_shares_the_launch_of_the_norm():
     check(c, HOPPER)
 
 
+def test_a_transposing_store_keeps_its_own_launch():
+    c, dims = Builder(DataType.BFLOAT16, "packed"), (1, 96, 80)
+    total = c.output(c.graph.add(c.input(dims), c.input(dims)), dims, strides=(96 * 80, 1, 96))
+    c.output(c.graph.reduction(total, ReductionMode.AMAX), (1, 1, 80), DataType.FLOAT)
+    assert len(kernels(c)) == 2
+    check(c, HOPPER)
+
+
 def test_a_scaled_copy_and_the_amax_share_one_pass():
     c = Builder(DataType.HALF, "packed")
     x = c.input((1, 300, 400))
