@@ -7,6 +7,7 @@ from triton.language.extra import libdevice
 from .....runtime.targets import find_target
 
 GELU_SCALE = tl.constexpr(1.5957691216057308)  # 2 sqrt(2 / pi), since (1 + tanh(u)) / 2 = sigmoid(2 u)
+GELU_SCALE_2 = tl.constexpr(GELU_SCALE.value * 1.4426950408889634)  # for powers of 2
 GELU_CUBIC = tl.constexpr(0.044715)
 
 
@@ -144,16 +145,30 @@ def gelu_slope(x):
 
 
 @triton.jit
+def _reciprocal(x):
+    """Of a number that is at least 1. A division would take four times as many instructions to cover all others."""
+    root = tl.rsqrt(x)
+    return root * root
+
+
+@triton.jit
 def gelu_tanh(x):
+    """Like its slope, it is kept short in float32, since it often is a GEMM's epilogue."""
     if x.dtype == tl.float64:
         result = times_sigmoid(x, x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE))
-    else:  # with the base changed in the constants, to keep a matrix product's epilogue short
-        SCALE: tl.constexpr = -1.4426950408889634 * GELU_SCALE
-        result = x / (1 + tl.exp2(x * (x * x * (SCALE * GELU_CUBIC) + SCALE)))
+    else:
+        result = x * _reciprocal(1 + tl.exp2(x * (x * x * (-GELU_SCALE_2 * GELU_CUBIC) - GELU_SCALE_2)))
     return result
 
 
 @triton.jit
 def gelu_tanh_slope(x):
-    inner = x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE)
-    return sigmoid(inner) + x * sigmoid_slope(inner) * (x * x * (3 * GELU_SCALE * GELU_CUBIC) + GELU_SCALE)
+    if x.dtype == tl.float64:
+        inner = x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE)
+        gate, gate_slope = sigmoid(inner), sigmoid_slope(inner)
+    else:
+        odds = tl.exp2(tl.abs(x) * (x * x * (-GELU_SCALE_2 * GELU_CUBIC) - GELU_SCALE_2))
+        larger = _reciprocal(1 + odds)
+        smaller = odds * larger
+        gate, gate_slope = tl.where(x > 0, larger, smaller), smaller * larger
+    return gate + x * gate_slope * (x * x * (3 * GELU_SCALE * GELU_CUBIC) + GELU_SCALE)
