@@ -223,7 +223,8 @@ DIVERGENCES = (
         "cuDNN",
         "FLOAT matmul, convolution and attention",
         "They compute in float32, where cuDNN rounds the operands to TF32.",
-        "For TF32's speed, on a card that has it, call `select_numeric_notes([numerical_note.DOWN_CONVERT_INPUTS])`.",
+        "For TF32's speed, on a card that has it, set `HIPDNN_ALLOW_TF32=1` or call "
+        "`select_numeric_notes([numerical_note.DOWN_CONVERT_INPUTS])`.",
     ),
     Divergence(
         "cuDNN",

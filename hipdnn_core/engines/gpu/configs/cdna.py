@@ -18,14 +18,14 @@ serve("cdna", ReductionTable(origin=_FROM_HOPPER, row_registers=40960, resident_
 
 _FROM_AITER = Borrowed("AITER's published tiles, cut down until they compile without spills")
 _SMALL_TILES = (
-    Tile(128, 128, 128, 4, 2, speed=0.8),
+    Tile(128, 128, 128, 4, 2, speed=0.72),
     Tile(128, 64, 128, 4, 2),
     Tile(64, 64, 256, 4, 2),
     Tile(64, 16, 256, 4, 2),
     Tile(32, 64, 256, 4, 2),
     Tile(16, 64, 256, 4, 2),
 )
-_TILES = (Tile(256, 256, 128, 8, 2), Tile(256, 128, 128, 8, 2, speed=0.9), *_SMALL_TILES)
+_TILES = (Tile(256, 256, 128, 8, 2), Tile(256, 128, 128, 8, 2, speed=0.87), *_SMALL_TILES)
 _MI200 = MmaTable(
     origin=_FROM_AITER, tiles=_TILES, mfma_size=16, multiplies=512, load_cycles=1500, cache_bytes=32, memory_bytes=7.5
 )

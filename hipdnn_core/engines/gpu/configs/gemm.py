@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 
 from ....runtime.targets import Target
-from .mma import Arithmetic, GemmProblem, MmaConfig, MmaTable, ranked_tiles
+from .mma import Arithmetic, GemmProblem, MmaConfig, MmaTable, Splitting, ranked_tiles
 from .settings import flag
 
 _SMALL_TILE = 128 * 128
 _LARGE_TILE = 128 * 256
 _LARGEST_TILE = 256 * 256
-_STEP_BYTES = 128
-"""K of the largest tiles."""
 _SHORT_K_BYTES = 512
 """With a K of up to this many bytes, the stores take the time."""
+_EPILOGUE_BOUND_K = 1536
+"""Up to here, an epilogue that loads, computes and reduces takes about as long as the main loop."""
 _EPILOGUE_BYTES = 32 * 1024
 """The shared memory through which a persistent kernel's stores pass, beside the pipeline's stages."""
 _BARRIER_BYTES = 1024
@@ -29,6 +29,8 @@ class GemmConfig(MmaConfig):
     """Two of its programs share each compute unit, so that one's epilogue runs beside the other's main loop."""
     subtile: int = flag(0)
     """The epilogue takes this many columns at a time, which saves shared memory and registers."""
+    split_tail: bool = flag()
+    """Only the tiles of the last, partial wave are split along K, in a launch of their own."""
     swap_ab: bool = flag()
     """The GEMM is transposed: m counts the columns of B, and n the rows of A."""
 
@@ -45,8 +47,16 @@ class GemmTraits:
     is_dual: bool = False
     """Whether one A is multiplied by two Bs."""
     fits_tma: bool = False
+    reduces: bool = False
+    loads_matrix: bool = False
+    """Whether the epilogue keeps totals of its tiles, and whether it reads an element for each result."""
     stored_bytes: int = 2
     """Of the widest type that the epilogue stores."""
+
+    @property
+    def allows_split_tail(self) -> bool:
+        """Two launches then run the epilogue, so it can neither keep totals by tile nor work in place."""
+        return not (self.reduces or self.loads_matrix)
 
 
 def gemm_configs(problem: GemmProblem, traits: GemmTraits, target: Target) -> list[GemmConfig]:
@@ -54,22 +64,36 @@ def gemm_configs(problem: GemmProblem, traits: GemmTraits, target: Target) -> li
     swaps = _swaps(problem, traits, table)
     if swaps:
         problem = replace(problem, m=problem.n, n=problem.m)
-    is_computed = traits.computes_b if swaps else traits.computes_a
-    tiles = table.computed_tiles if is_computed and arithmetic.is_fast else ()
+    computes_left = traits.computes_b if swaps else traits.computes_a
+    tiles = table.computed_tiles if computes_left and arithmetic.is_fast else ()
+    splitting = Splitting.NONE if traits.is_dual else Splitting.TAIL if traits.allows_split_tail else Splitting.ALL
+    # A persistent kernel's main loop waits for each epilogue. Two small programs run one beside the other.
+    overlaps = target.has_tma and _is_bound_by_epilogue(problem, traits)
+    largest = _SMALL_TILE if overlaps else largest_tile(problem, traits)
     b_count = 1 + traits.is_dual
-    side_by_side = replace(problem, n=problem.n * b_count)
     configs = []
-    for tile in ranked_tiles(
-        side_by_side, arithmetic, target, largest_tile(problem, traits), not traits.is_dual, tiles
-    ):
+    for tile in ranked_tiles(replace(problem, n=problem.n * b_count), arithmetic, target, largest, splitting, tiles):
         config = replace(GemmConfig(**vars(tile)), n=max(tile.n // b_count, 16), swap_ab=swaps)
-        has_units = arithmetic.is_fast or arithmetic.precision == "split"
-        if target.has_tma and traits.fits_tma and has_units and config.m >= table.mma_rows:
+        if splitting is Splitting.TAIL and config.splits > 1 and problem.tile_count(config) > target.compute_units:
+            config = replace(config, split_tail=True)
+        if overlaps and tile.m == tile.n == 128:
+            config = replace(config, warps=8, stages=3)
+        elif target.has_tma and _gains_by_tma(config, traits, table):
             config = _with_tma(config, problem, traits, target)
         elif config.m * config.n == _LARGEST_TILE:  # the accumulator leaves too few registers for a whole epilogue
             config = replace(config, subtile=config.n // 2)
         configs.append(config)
     return configs
+
+
+def _is_bound_by_epilogue(problem: GemmProblem, traits: GemmTraits) -> bool:
+    return traits.reduces and traits.loads_matrix and traits.arithmetic.bytes == 2 and problem.k <= _EPILOGUE_BOUND_K
+
+
+def _gains_by_tma(config: GemmConfig, traits: GemmTraits, table: MmaTable) -> bool:
+    """Small tiles of split products need several programs on a compute unit, which the persistent kernel lacks."""
+    suits = traits.arithmetic.is_fast or (traits.arithmetic.precision == "split" and config.warps == 8)
+    return suits and traits.fits_tma and config.m >= table.mma_rows
 
 
 def _swaps(problem: GemmProblem, traits: GemmTraits, table: MmaTable) -> bool:
@@ -83,8 +107,7 @@ def largest_tile(problem: GemmProblem, traits: GemmTraits) -> int:
     has_short_k = problem.k * traits.arithmetic.bytes <= _SHORT_K_BYTES
     if traits.promotes or has_short_k or traits.computes_a or traits.computes_b:
         return _SMALL_TILE
-    has_tail = problem.k * traits.arithmetic.bytes % _STEP_BYTES != 0
-    return _LARGE_TILE if has_tail or traits.is_dual else _LARGEST_TILE
+    return _LARGE_TILE if traits.is_dual else _LARGEST_TILE
 
 
 def _with_tma(config: GemmConfig, problem: GemmProblem, traits: GemmTraits, target: Target) -> GemmConfig:
@@ -94,7 +117,12 @@ def _with_tma(config: GemmConfig, problem: GemmProblem, traits: GemmTraits, targ
     stages = (target.shared_memory - _EPILOGUE_BYTES - _BARRIER_BYTES) // stage_bytes
     pairs = config.warps == 4 and stages >= 6 and problem.tile_count(config) * config.splits > target.compute_units
     config = replace(config, stages=min(stages // 2, 4) if pairs else min(stages, _MOST_STAGES))
-    stored_bytes = traits.stored_bytes if config.splits == 1 else traits.arithmetic.accumulator.bits // 8
-    columns = _EPILOGUE_BYTES // (config.m * stored_bytes * (4 if pairs else 1))
-    subtile = max(columns, 16) if stored_bytes > 2 and columns < config.n else 0
-    return replace(config, tma=True, flatten=True, pairs=pairs, subtile=subtile)
+    config = replace(config, tma=True, flatten=True, pairs=pairs)
+    return in_subtiles(config, traits.stored_bytes)
+
+
+def in_subtiles(config: GemmConfig, stored_bytes: int) -> GemmConfig:
+    """With an epilogue narrow enough that stores of a wide type cost the persistent kernel no stage."""
+    columns = max(_EPILOGUE_BYTES // (config.m * stored_bytes * (4 if config.pairs else 1)), 16)
+    is_too_wide = config.flatten and stored_bytes > 2 and columns < (config.subtile or config.n)
+    return replace(config, subtile=columns) if is_too_wide else config

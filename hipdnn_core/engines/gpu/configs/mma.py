@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -21,13 +22,15 @@ _MANY_WAVES = 6
 
 _FEW_SPLITS = (2, 3, 4, 5, 6)
 """Tried besides the counts that fill the compute units once, to even out the last wave."""
+_WORTH_A_TAIL = 1.04
+"""A split tail costs two more kernels to compile, so it must gain this much."""
 _SPLIT_PRODUCTS = 6
 
 # The cost model's constants, in cycles of one compute unit, are fitted to an H100's times.
 _WIDE_MULTIPLIES_PER_CYCLE = 96
 _RESULTS_PER_CYCLE = 16
 _TILE_CYCLES = 500
-_LAUNCH_CYCLES = 4000
+_LAUNCH_CYCLES = 5000
 _PARTIALS_PER_CYCLE = 2
 _RESIDENT_PROGRAMS = 4
 _OVERLAP = 4
@@ -116,6 +119,15 @@ class GemmProblem:
         return cdiv(cdiv(self.k, config.k), config.splits)
 
 
+class Splitting(Enum):
+    """Which tiles a kernel can split along K."""
+
+    NONE = auto()
+    ALL = auto()
+    TAIL = auto()
+    """Those that are left after the last full wave."""
+
+
 class Tile(NamedTuple):
     m: int
     n: int
@@ -124,9 +136,16 @@ class Tile(NamedTuple):
     stages: int
     speed: float = 1
     """Of its main loop, beside the best tile's, as far as the cost model does not see it."""
+    stalls: float = 0
+    """What a program that is alone on its compute unit waits for itself, as a share of its work."""
 
 
-_WIDE_TILES = (Tile(128, 64, 64, 8, 2), Tile(64, 64, 64, 4, 2), Tile(32, 32, 128, 4, 2), Tile(16, 32, 128, 2, 2))
+_WIDE_TILES = (
+    Tile(128, 64, 64, 8, 2),
+    Tile(64, 64, 64, 4, 2, speed=0.9),
+    Tile(32, 32, 128, 4, 2, speed=0.7),
+    Tile(16, 32, 128, 2, 2, speed=0.6),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,14 +180,14 @@ def ranked_tiles(
     arithmetic: Arithmetic,
     target: Target,
     largest: int = 2**15,
-    may_split: bool = True,
+    splitting: Splitting = Splitting.ALL,
     tiles: Sequence[Tile] = (),
 ) -> list[MmaConfig]:
     """These tiles, or else the target's, of at most `largest` results and by their estimated time."""
     table = MmaTable.of(target)
     largest = largest if arithmetic.bytes < 8 else _LARGEST_FLOAT64_TILE
     allowed = tuple(tile for tile in tiles or table.tiles_for(arithmetic) if tile.m * tile.n <= largest)
-    model = _cost_model(allowed, arithmetic, target, may_split)
+    model = _cost_model(allowed, arithmetic, target, splitting)
     sizes = problem.batch, problem.m, problem.n, problem.k
     # Only the best tile decides a class of sizes. The others are right for any size, in any order.
     ranking = _ranking(model, *map(untraced, sizes))
@@ -179,9 +198,9 @@ def ranked_tiles(
 class CostModel:
     """Estimates a GEMM's cycles from the matrix units, the cache, the latency of loads and device memory."""
 
-    def __init__(self, tiles: Sequence[Tile], arithmetic: Arithmetic, target: Target, may_split: bool) -> None:
+    def __init__(self, tiles: Sequence[Tile], arithmetic: Arithmetic, target: Target, splitting: Splitting) -> None:
         self.tiles = tiles
-        self._may_split = may_split
+        self._splitting = splitting
         self._target = target
         self._table = MmaTable.of(target)
         self._bytes = arithmetic.bits / 8
@@ -202,25 +221,41 @@ class CostModel:
     def best_split(self, problem: GemmProblem, tile: Tile) -> tuple[float, int]:
         """The cycles, and the count of splits."""
         config = self.config(tile, problem.k)
-        tiles, units = max(problem.tile_count(config), 1), self._target.compute_units
-        most = problem.k // (_FEWEST_STEPS_OF_A_SPLIT * config.k) if self._may_split and tiles < 2 * units else 1
-        counts = {1, *_FEW_SPLITS, units // tiles, units * self._resident(config) // tiles}
-        return min((self.cycles(problem, tile, each), each) for each in {max(min(each, most), 1) for each in counts})
+        tiles, units = problem.tile_count(config), self._target.compute_units
+        shared = self._split_tiles(tiles)
+        most = problem.k // (_FEWEST_STEPS_OF_A_SPLIT * config.k)
+        counts = {*_FEW_SPLITS, units // shared, units * self._resident(config) // shared} if shared else set()
+        return min((self.cycles(problem, tile, each), each) for each in {1, *(max(min(c, most), 1) for c in counts)})
 
     def cycles(self, problem: GemmProblem, tile: Tile, splits: int) -> float:
-        config, units = self.config(tile, problem.k, splits), self._target.compute_units
-        programs = problem.tile_count(config) * splits
-        waves = programs / units + 0.5 if programs > _MANY_WAVES * units else max(cdiv(programs, units), 1)
-        results = config.m * config.n
-        work = max(results * config.k / self._multiplies, self._step_bytes(config) / self._table.cache_bytes)
-        steps_in_flight = max(config.stages - 1, 1) * min(waves, self._resident(config))
-        step = _at_once(work / tile.speed, self._table.load_cycles / steps_in_flight)
-        busy = waves * (problem.steps_per_split(config) * step + results / _RESULTS_PER_CYCLE + _TILE_CYCLES)
+        config, units = self.config(tile, problem.k), self._target.compute_units
+        tiles = problem.tile_count(config)
+        shared = self._split_tiles(tiles) if splits > 1 else 0
+        busy = self._launch_cycles(tile, config, tiles - shared, cdiv(problem.k, config.k))
+        busy += self._launch_cycles(tile, config, shared * splits, cdiv(problem.k, config.k * splits))
         operand_bytes = problem.batch * (problem.m + problem.n) * problem.k * self._bytes
         cycles = _at_once(busy, operand_bytes / (self._table.memory_bytes * units))
-        if splits > 1:
-            cycles += _LAUNCH_CYCLES + splits * problem.batch * problem.m * problem.n / (_PARTIALS_PER_CYCLE * units)
+        if shared:
+            partials = splits * shared * min(config.m, problem.m) * config.n
+            cycles += _LAUNCH_CYCLES + partials / (_PARTIALS_PER_CYCLE * units)
+        if 0 < shared < tiles:
+            cycles = (cycles + _LAUNCH_CYCLES) * _WORTH_A_TAIL
         return cycles
+
+    def _split_tiles(self, tiles: int) -> int:
+        units = self._target.compute_units
+        if self._splitting is Splitting.TAIL and tiles <= _MANY_WAVES * units:
+            return tiles % units
+        return tiles if self._splitting is Splitting.ALL and tiles < 2 * units else 0
+
+    def _launch_cycles(self, tile: Tile, config: MmaConfig, programs: int, steps: int) -> float:
+        units, results = self._target.compute_units, config.m * config.n
+        waves = programs / units + 0.5 if programs > _MANY_WAVES * units else cdiv(programs, units)
+        work = max(results * config.k / self._multiplies, self._step_bytes(config) / self._table.cache_bytes)
+        together = max(min(waves, self._resident(config)), 1)
+        step = _at_once(work / tile.speed, self._table.load_cycles / max(config.stages - 1, 1) / together)
+        step *= 1 + tile.stalls / together**2
+        return waves * (steps * step + results / _RESULTS_PER_CYCLE + _TILE_CYCLES)
 
     def _step_bytes(self, config: MmaConfig) -> float:
         return (config.m + config.n) * config.k * self._bytes

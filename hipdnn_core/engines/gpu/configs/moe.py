@@ -6,7 +6,7 @@ from ....runtime.targets import Target
 from ..ir.scalars import cdiv, power_of_two
 from .elementwise import TileConfig
 from .gemm import GemmTraits, largest_tile
-from .mma import GemmProblem, MmaConfig, ranked_tiles
+from .mma import GemmProblem, MmaConfig, Splitting, ranked_tiles
 from .tables import Table
 
 
@@ -24,7 +24,9 @@ class MoeConfig(MmaConfig):
 def moe_configs(problem: GemmProblem, traits: GemmTraits, target: Target) -> list[MoeConfig]:
     """`problem` is that of a group of average size, with the groups as its batch."""
     largest = min(largest_tile(problem, traits), MoeTable.of(target).largest_tile)
-    configs = [MoeConfig(**vars(tile)) for tile in ranked_tiles(problem, traits.arithmetic, target, largest, False)]
+    configs = [
+        MoeConfig(**vars(tile)) for tile in ranked_tiles(problem, traits.arithmetic, target, largest, Splitting.NONE)
+    ]
     return [replace(each, warps=8) if traits.promotes and each.m * each.n == largest else each for each in configs]
 
 

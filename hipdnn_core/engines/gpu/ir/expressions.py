@@ -162,7 +162,7 @@ class Cast(Expr):
 
 
 class Decode(Expr):
-    """The value of a type of 8 bits or fewer whose code is a UINT8."""
+    """The value of a type of 8 bits or fewer from its code."""
 
 
 class Truncate(Expr):

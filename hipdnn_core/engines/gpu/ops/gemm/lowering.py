@@ -12,18 +12,19 @@ from .....graph.types import DataType
 from .....ops.matmul import accumulator_type, matmul
 from .....runtime.targets import Target
 from ...codegen.accessors import Space, Tiling
-from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs
+from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs, in_subtiles
 from ...configs.mma import Arithmetic, GemmProblem, tile_label
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr, Term, apply, constant, index_along, where
 from ...ir.launch import Descriptor, Fused, Launch
 from ...ir.primitives import Op
-from ...ir.scalars import cdiv, extent, size
+from ...ir.scalars import Number, cdiv, extent, size
 from ...ir.views import Indexing, View
 from .operands import Input, Operand, Operands, converted_operands, mma_operands
 from .split_k import SplitK
 
+_NARROWEST_SUBTILE = 16
 _FEW_ROWS = 64
 """Batches of fewer rows are stacked into one matrix even if their rows are not evenly spaced."""
 
@@ -106,88 +107,125 @@ class Gemm(Step[GemmConfig]):
         self.form = replace(self.form, bs=[*self.form.bs, b])
 
     def choices(self) -> Sequence[GemmConfig]:
-        form = self.form
-        stored_bytes = [cdiv(view.bits, 8) for value, view in self.epilogue.stores if not isinstance(value, Term)]
-        traits = GemmTraits(
-            self.arithmetic,
-            self.promotes,
-            is_dual=form.is_dual,
-            fits_tma=bool(form.tma_operands()),
-            computes_a=form.a.is_computed,
-            computes_b=form.bs[0].is_computed,
-            stored_bytes=max(stored_bytes, default=1),
-        )
-        return gemm_configs(form.problem, traits, self.target)
+        return gemm_configs(self.form.problem, self._traits(), self.target)
 
     def launches(self, config: GemmConfig) -> Iterable[Launch]:
-        if self.form.is_dual:
-            config = replace(config, splits=1, swap_ab=False, subtile=0)
-        if config.subtile.bit_count() > 1:
-            raise unsupported(f"the variant `subtile{config.subtile}` needs a power of two")
+        config = self._checked(config)
         form = self.form.swapped() if config.swap_ab else self.form
-        problem, arithmetic = form.problem, self.arithmetic
-        if not problem.k:
-            config = replace(config, splits=1)
-        split_k = SplitK(form.c_space.sizes, config.splits, arithmetic.accumulator, self._writer(form, config))
+        tiles = form.problem.tile_count(config)
+        splittable = tiles % self.target.compute_units if config.split_tail else tiles
+        split_tiles = splittable if config.splits > 1 else 0
+        whole_tiles = tiles - split_tiles
+        if whole_tiles:
+            unsplit = replace(config, splits=1, split_tail=False)
+            yield self._launch(form, unsplit, self._writer(form, unsplit), 0, whole_tiles)
+        if split_tiles:
+            partial_type, final_writer = self.arithmetic.accumulator, form.c_space.writer(self.epilogue)
+            split_k = SplitK((split_tiles, config.m, config.n), config.splits, partial_type, final_writer)
+            config = in_subtiles(config, partial_type.bits // 8)
+            yield self._launch(form, config, split_k.writer, whole_tiles, split_tiles)
+            yield from split_k.reduction((size(whole_tiles), *self._sides(config)))
+
+    def _traits(self) -> GemmTraits:
+        stored_bytes = (cdiv(view.bits, 8) for value, view in self.epilogue.stores if not isinstance(value, Term))
+        return GemmTraits(
+            self.arithmetic,
+            self.promotes,
+            computes_a=self.form.a.is_computed,
+            computes_b=self.form.bs[0].is_computed,
+            is_dual=self.form.is_dual,
+            fits_tma=bool(self.form.tma_operands()),
+            reduces=self._reduces,
+            loads_matrix=self._loads_matrix,
+            stored_bytes=max(stored_bytes, default=1),
+        )
+
+    def _checked(self, config: GemmConfig) -> GemmConfig:
+        """Without the settings that knobs may give and that do not apply here."""
+        if config.subtile.bit_count() > 1 or 0 < config.subtile < _NARROWEST_SUBTILE:
+            raise unsupported(
+                f"the variant `subtile{config.subtile}` needs a power of two from {_NARROWEST_SUBTILE} on"
+            )
+        if self.form.is_dual or not self.form.problem.k:
+            return replace(config, splits=1, swap_ab=False)
+        return replace(config, split_tail=config.split_tail and self._traits().allows_split_tail)
+
+    def _sides(self, config: GemmConfig) -> tuple[Number, Number]:
+        """M and N of the kernel."""
         views = [self.form.a.value.view, *(view for _, view in self.epilogue.stores)]
         rows_are_contiguous = any(view and view.strides[-2:-1] == (1,) and view.dims[-1] > 1 for view in views)
         rows, columns = (extent if rows_are_contiguous else size)(self.form.problem.m), extent(self.form.problem.n)
+        return (columns, rows) if config.swap_ab else (rows, columns)
+
+    def _launch(self, form: _Form, config: GemmConfig, writer: Fused, first_tile: int, tiles: int) -> Launch:
+        m, n = self._sides(config)
         arguments = {
-            "c": split_k.writer,
-            "batch": size(problem.batch),
-            "M": columns if config.swap_ab else rows,
-            "N": rows if config.swap_ab else columns,
-            "steps_per_split": size(problem.steps_per_split(config)),
+            "c": writer,
+            "first_tile": size(first_tile),
+            "tiles": size(tiles),
+            "M": m,
+            "N": n,
+            "steps_per_split": size(form.problem.steps_per_split(config)),
             "BM": config.m,
             "BN": config.n,
             "BK": config.k,
             "SUBTILE": config.subtile or config.n,
             "DUAL": form.is_dual,
-            "ACC": arithmetic.accumulator,
-            "PRECISION": arithmetic.precision,
+            "SPLIT": config.splits > 1,
+            "ACC": self.arithmetic.accumulator,
+            "PRECISION": self.arithmetic.precision,
             "PROMOTE": self.promotes,
         }
-        yield (self._tma_launch if config.tma else self._pointer_launch)(form, config, arguments)
-        yield from split_k.reduction()
+        return (self._tma_launch if config.tma else self._pointer_launch)(
+            form, config, arguments, tiles * config.splits
+        )
+
+    @property
+    def _reduces(self) -> bool:
+        return any(isinstance(value, Term) for value, _ in self.epilogue.stores)
+
+    @property
+    def _loads_matrix(self) -> bool:
+        """Whether the epilogue reads an element for each result."""
+        views = (each.view for each in self.epilogue.subexpressions)
+        return any(view and view.dims[-2:] == self.epilogue.dims[-2:] and all(view.strides[-2:]) for view in views)
 
     def _writer(self, form: _Form, config: GemmConfig) -> Fused:
         """A subtile beyond the last column stores neutral totals."""
         _, m, n = form.c_space.sizes
         width = min(config.subtile or config.n, config.n)
         tilings = Tiling(1, cdiv(m, config.m), config.m), Tiling(2, cdiv(n, config.n) * (config.n // width), width)
-        return form.c_space.writer(self.epilogue, tilings if config.splits == 1 else ())
+        return form.c_space.writer(self.epilogue, tilings)
 
     def _label(self, config: GemmConfig) -> str:
         return tile_label(config, self.arithmetic) + "_dual" * self.form.is_dual
 
-    def _pointer_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any]) -> Launch:
+    def _pointer_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any], items: int) -> Launch:
         arguments |= {
             "a": form.a.record(form.a_space),
             "b": form.bs[0].record(form.b_space),
             "b2": form.bs[1].record(form.b_space) if form.is_dual else None,
-            "K": extent(form.problem.k),
+            "K": (extent if any(each.may_run_along_k for each in (form.a, *form.bs)) else size)(form.problem.k),
             "TAIL": form.problem.k % config.k != 0,
             "XCDS": self.target.xcds,
         }
-        tiles = form.problem.tile_count(config) * config.splits
         label = self._label(config)
-        return Launch("gemm.kernels.gemm.gemm", tiles, config, arguments, nonnegative_offsets=True, label=label)
+        return Launch("gemm.kernels.gemm.gemm", items, config, arguments, nonnegative_offsets=True, label=label)
 
-    def _tma_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any]) -> Launch:
+    def _tma_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any], items: int) -> Launch:
         if not (operands := form.tma_operands()):
             raise unsupported("the variant `tma` needs operands in memory, with strides of multiples of 16 bytes")
         a, *bs = operands
-        tiles = form.problem.tile_count(config) * config.splits
         arguments |= {
             "a": a.descriptor(config.m, config.k),
             "b": bs[0].descriptor(config.n, config.k),
             "b2": bs[1].descriptor(config.n, config.k) if form.is_dual else None,
-            "tiles": size(tiles),
+            "items": size(items),
             "A_COLUMN_MAJOR": a.is_column_major,
             "B_COLUMN_MAJOR": not bs[0].is_column_major,
             "FLATTEN": config.flatten,
         }
-        programs = smaller(tiles, self.target.compute_units * (2 if config.pairs else 1))
+        programs = smaller(items, self.target.compute_units * (2 if config.pairs else 1))
         return Launch("gemm.kernels.gemm.gemm_tma", programs, config, arguments, label=self._label(config))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .....graph.types import DataType
-from ...ir.expressions import Apply, Cast, Expr, Iota, Literal, Load, Truncate, load, where
+from ...ir.expressions import Apply, Cast, Decode, Expr, Iota, Literal, Load, Truncate, load, where
 from ...ir.primitives import Op
 
 MX_BLOCK = 32
@@ -54,6 +54,11 @@ def packed_bytes(value: Expr, k_axis: int, k: int) -> Expr | None:
         return None
     halved = tuple(stride // 2 for stride in strides)
     return load(replace(view, dims=tuple(dims), strides=halved, offset=view.offset // 2, dtype=DataType.UINT8, bits=8))
+
+
+def decoded(code: Expr, dtype: DataType) -> Expr:
+    """The value of a 4-bit code. An integer stays 32 bits wide, from which floats are converted fastest."""
+    return code * 2**28 >> 28 if dtype.is_integer else Decode(dtype, (code,))
 
 
 def block_scales(value: Expr, k_axis: int) -> BlockScales | None:

@@ -9,10 +9,10 @@ from .....graph.types import DataType
 from ...codegen.accessors import Space
 from ...configs.mma import Arithmetic
 from ...fusion.planner import Planner
-from ...ir.expressions import Decode, Epilogue, Expr, Load, load
+from ...ir.expressions import Epilogue, Expr, Load, load
 from ...ir.launch import Record
 from ...ir.views import View, temporary
-from .narrow import FNUZ_GAIN, MX_BLOCK, MX_FORMATS, as_fnuz_codes, as_mx, block_scales, packed_bytes
+from .narrow import FNUZ_GAIN, MX_BLOCK, MX_FORMATS, as_fnuz_codes, as_mx, block_scales, decoded, packed_bytes
 from .staging import WORTH_A_COPY, padded_strides
 
 _RECORD = "gemm.kernels.operands.Operand"
@@ -43,19 +43,24 @@ class Operand:
     def is_computed(self) -> bool:
         return self.value.view is None
 
+    @property
+    def may_run_along_k(self) -> bool:
+        """False if no load is contiguous along K, so that its factors do not matter to the code."""
+        return self.view is None or len(self.view.dims) < 2 or self.view.strides[self.k_axis] == 1
+
     def record(self, space: Space, in_whole_steps: bool = True) -> Record:
         """For a space of (matrix, row, k). Bulk loads need every step to start at a multiple of its length."""
         # A reader's mask keeps the FNUZ conversion ahead of the copy to shared memory, where each wave would repeat it.
         if not self.is_computed or self.value.dtype == DataType.UINT8:
             return Record(_RECORD, {"read": space.reader(self.value, native=True)})
         k, tiles = space.sizes[-1], Epilogue(())
-        codes_tile, scales_tile = tiles.result(DataType.UINT8), tiles.result(DataType.FLOAT)
+        codes_tile, scales_tile = tiles.result(DataType.INT32), tiles.result(DataType.FLOAT)
         fields: dict[str, object] = {}
         in_bulk: dict[Expr, Expr] = {}
         for each in self.value.subexpressions if in_whole_steps else ():
             if "codes" not in fields and (codes := packed_bytes(each, self.k_axis, k)):
                 fields["codes"] = space.reader(codes)
-                in_bulk[each] = Decode(each.dtype, (codes_tile,))
+                in_bulk[each] = decoded(codes_tile, each.dtype)
             elif "scales" not in fields and (scales := block_scales(each, self.k_axis)):
                 fields |= {"scales": space.reader(scales.values), "BLOCK": scales.block}
                 in_bulk[each] = replace(scales_tile, dtype=each.dtype)

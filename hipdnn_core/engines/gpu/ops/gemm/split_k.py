@@ -7,7 +7,7 @@ from ...codegen.accessors import Space
 from ...configs.split_k import split_k_config
 from ...ir.expressions import Epilogue
 from ...ir.launch import Fused, Launch
-from ...ir.scalars import cdiv, extent, size
+from ...ir.scalars import Number, cdiv, extent, size
 from ...ir.views import temporary
 
 _PITCH_UNIT = 4
@@ -33,8 +33,11 @@ class SplitK:
         epilogue.stores.append((epilogue.result(self._partials.dtype), self._partials))
         return Space(epilogue.dims, [0], [1], [2], uniform=1).writer(epilogue)
 
-    def reduction(self) -> Iterator[Launch]:
-        """The second launch, if there is one."""
+    def reduction(self, tiles_of: tuple[Number, Number, Number] | None = None) -> Iterator[Launch]:
+        """The second launch, if there is one.
+
+        If the matrices are a run of a larger result's tiles, `tiles_of` is the first one's number and its M and N.
+        """
         if self._splits == 1:
             return
         config = split_k_config(self._batch * self._m * self._n, self._n, self._splits)
@@ -46,6 +49,7 @@ class SplitK:
             "batch": size(self._batch),
             "M": size(self._m),
             "N": extent(self._n),
+            "tiles_of": tiles_of,
             "BM": config.m,
             "BN": config.n,
             "BS": config.k,

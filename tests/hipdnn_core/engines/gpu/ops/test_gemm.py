@@ -1,5 +1,6 @@
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,6 +58,16 @@ def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
     assert kernels(checked_plan(c, hopper, knobs)) == expected
 
 
+@pytest.mark.parametrize("variant", ["split_tail", "tma+flatten+split_tail+swap_ab"])
+def test_only_the_last_wave_is_split(variant, hopper):
+    few_units = replace(hopper, target=hopper.target.sized(8, hopper.target.shared_memory))
+    c = new_case()
+    product = c.graph.matmul(operand(c, (2, 150, 200), False), operand(c, (2, 200, 72), True))
+    c.output(c.graph.relu(c.graph.add(product, c.input((2, 1, 72)))), (2, 150, 72))
+    plan = checked_plan(c, few_units, {"variant": variant, "tile_m": 64, "tile_n": 64, "tile_k": 32, "splits": 2})
+    assert [step.details["programs"] for step in plan.explain()[:-1]] == [8, 4 * 2]
+
+
 @pytest.mark.parametrize("dtype", [DataType.BFLOAT16, DataType.FP8_E4M3, DataType.INT8])
 def test_two_products_of_one_operand_share_the_tma_kernel(dtype, hopper):
     c = new_case(dtype)
@@ -64,7 +75,7 @@ def test_two_products_of_one_operand_share_the_tma_kernel(dtype, hopper):
     compute = DataType.INT32 if dtype.is_integer else DataType.FLOAT
     gate, up = (c.graph.matmul(x, operand(c, (1, 96, 80), True), compute) for _ in range(2))
     c.output(c.graph.mul(c.graph.relu(gate), up), (1, 130, 80), DataType.BFLOAT16)
-    assert kernels(checked_plan(c, hopper, {"variant": "copy", "tile_m": 64, "tile_n": 32})) == ["gemm_tma"]
+    assert kernels(checked_plan(c, hopper, {"variant": "copy+subtile16", "tile_m": 64, "tile_n": 32})) == ["gemm_tma"]
 
 
 def test_the_tma_variant_is_refused_for_operands_that_it_cannot_fetch(hopper):

@@ -1,6 +1,7 @@
 """Batched GEMM. With DUAL, one A is multiplied by two Bs, and the epilogue gets both results.
 
-Split-K counts as more batches: split s of matrix b is the result s * batch + b.
+A launch computes `tiles` tiles from `first_tile` on. With SPLIT, work item s * tiles + t is split s of the t-th of
+them, and is written as a matrix of its own.
 """
 
 import triton
@@ -8,19 +9,48 @@ import triton.language as tl
 
 from .mma import mma
 from .operands import k_step
-from .scheduling import grouped_tile, remap_xcd
+from .scheduling import evenly_grouped_tile, remap_xcd
 
 
 @triton.jit
-def _write_subtiles(c, C: tl.constexpr, acc, matrix, m, n0, M, N, SUBTILE: tl.constexpr):
+def _halves(acc):
+    return tl.split(acc.reshape(acc.shape[0], 2, acc.shape[1] // 2).permute(0, 2, 1))
+
+
+@triton.jit
+def _write_subtiles(c, C: tl.constexpr, acc, acc2, matrix, m, n0, M, N, DUAL: tl.constexpr, SUBTILE: tl.constexpr):
     WIDTH: tl.constexpr = acc.shape[1]
     if WIDTH > SUBTILE:
-        left, right = tl.split(acc.reshape(acc.shape[0], 2, WIDTH // 2).permute(0, 2, 1))
-        _write_subtiles(c, C, left, matrix, m, n0, M, N, SUBTILE)
-        _write_subtiles(c, C, right, matrix, m, n0 + WIDTH // 2, M, N, SUBTILE)
+        left, right = _halves(acc)
+        left2, right2 = _halves(acc2)
+        _write_subtiles(c, C, left, left2, matrix, m, n0, M, N, DUAL, SUBTILE)
+        _write_subtiles(c, C, right, right2, matrix, m, n0 + WIDTH // 2, M, N, DUAL, SUBTILE)
     else:
         n = n0 + tl.arange(0, WIDTH)[None, :]
-        C(c, acc, matrix, m, n, True, m < M, n < N)
+        if DUAL:
+            C(c, acc, acc2, matrix, m, n, True, m < M, n < N)
+        else:
+            C(c, acc, matrix, m, n, True, m < M, n < N)
+
+
+@triton.jit
+def _write(
+    c, C: tl.constexpr, acc, acc2, item, matrix, m0, n0, M, N,
+    DUAL: tl.constexpr, SPLIT: tl.constexpr, SUBTILE: tl.constexpr,
+):  # fmt: skip
+    m = tl.arange(0, acc.shape[0])[:, None]
+    if SPLIT:
+        _write_subtiles(c, C, acc, acc2, item, m, 0, M - m0, acc.shape[1], DUAL, SUBTILE)
+    else:
+        _write_subtiles(c, C, acc, acc2, matrix, m0 + m, n0, M, N, DUAL, SUBTILE)
+
+
+@triton.jit
+def _tile_of(item, first_tile, tiles, M, N, BM: tl.constexpr, BN: tl.constexpr, SPLIT: tl.constexpr):
+    """A work item's split, its matrix, and its first row and column."""
+    split = item // tiles if SPLIT else 0
+    matrix, tile_m, tile_n = evenly_grouped_tile(first_tile + item - split * tiles, tl.cdiv(M, BM), tl.cdiv(N, BN))
+    return split, matrix, tile_m.to(M.dtype) * BM, tile_n.to(N.dtype) * BN
 
 
 @triton.jit
@@ -30,7 +60,8 @@ def gemm(
     b2,
     c,
     C: tl.constexpr,
-    batch,
+    first_tile,
+    tiles,
     M,
     N,
     K,
@@ -39,6 +70,7 @@ def gemm(
     BN: tl.constexpr,
     BK: tl.constexpr,
     DUAL: tl.constexpr,
+    SPLIT: tl.constexpr,
     ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
@@ -47,12 +79,10 @@ def gemm(
     SUBTILE: tl.constexpr,
 ):
     """Any strides and prologues. TAIL says that K is no multiple of BK."""
-    tile = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
-    result, tile_m, tile_n = grouped_tile(tile, tl.cdiv(M, BM), tl.cdiv(N, BN))
-    matrix = result % batch
-    first_step = result // batch * steps_per_split
-    m = tile_m.to(M.dtype) * BM + tl.arange(0, BM)
-    n = tile_n.to(N.dtype) * BN + tl.arange(0, BN)
+    item = remap_xcd(tl.program_id(0), tl.num_programs(0), XCDS)
+    split, matrix, m0, n0 = _tile_of(item, first_tile, tiles, M, N, BM, BN, SPLIT)
+    first_step = split * steps_per_split
+    m, n = m0 + tl.arange(0, BM), n0 + tl.arange(0, BN)
     a_at, b_at = (matrix, m, m < M), (matrix, n, n < N)
     acc, acc2 = tl.zeros((BM, BN), ACC), tl.zeros((BM, BN), ACC)
     whole_steps = K // BK
@@ -66,11 +96,7 @@ def gemm(
         acc = k_step(acc, a, a_at, b, b_at, whole_steps * BK, k_end, BK, PRECISION, PROMOTE)
         if DUAL:
             acc2 = k_step(acc2, a, a_at, b2, b_at, whole_steps * BK, k_end, BK, PRECISION, PROMOTE)
-    m, n = m[:, None], n[None, :]
-    if DUAL:
-        C(c, acc, acc2, result, m, n, True, m < M, n < N)
-    else:
-        _write_subtiles(c, C, acc, result, m, tile_n.to(N.dtype) * BN, M, N, SUBTILE)
+    _write(c, C, acc, acc2, item, matrix, m0, n0, M, N, DUAL, SPLIT, SUBTILE)
 
 
 @triton.jit
@@ -89,15 +115,17 @@ def gemm_tma(
     b2,
     c,
     C: tl.constexpr,
-    batch,
+    first_tile,
+    tiles,
     M,
     N,
     steps_per_split,
-    tiles,
+    items,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
     DUAL: tl.constexpr,
+    SPLIT: tl.constexpr,
     ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
@@ -107,28 +135,21 @@ def gemm_tma(
     SUBTILE: tl.constexpr,
 ):
     """Persistent: each program takes many tiles. Operands are descriptors of (batch, outer axis, contiguous axis)."""
-    tiles_m, tiles_n = tl.cdiv(M, BM), tl.cdiv(N, BN)
-    # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
+    # The epilogue counts items by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=FLATTEN):
-        result, tile_m, tile_n = grouped_tile(tile, tiles_m, tiles_n)
-        matrix = result % batch
-        first_step = result // batch * steps_per_split
+    for item in tl.range(tl.program_id(0), items, tl.num_programs(0), flatten=FLATTEN):
+        split, matrix, m0, n0 = _tile_of(item, first_tile, tiles, M, N, BM, BN, SPLIT)
+        first_step = split * steps_per_split
         a_matrix, b_matrix = tl.minimum(matrix, a.shape[0] - 1), tl.minimum(matrix, b.shape[0] - 1)
         acc, acc2 = tl.zeros((BM, BN), ACC), tl.zeros((BM, BN), ACC)
         for step in range(steps_per_split):
             k0 = (first_step + step) * BK
-            a_tile = _tma_load(a, a_matrix, tile_m * BM, k0, BM, BK, A_COLUMN_MAJOR)
-            b_tile = _tma_load(b, b_matrix, k0, tile_n * BN, BK, BN, B_COLUMN_MAJOR)
+            a_tile = _tma_load(a, a_matrix, m0.to(tl.int32), k0, BM, BK, A_COLUMN_MAJOR)
+            b_tile = _tma_load(b, b_matrix, k0, n0.to(tl.int32), BK, BN, B_COLUMN_MAJOR)
             acc = mma(a_tile, b_tile, acc, PRECISION, PROMOTE)
             if DUAL:
-                b2_tile = _tma_load(b2, b_matrix, k0, tile_n * BN, BK, BN, B_COLUMN_MAJOR)
+                b2_tile = _tma_load(b2, b_matrix, k0, n0.to(tl.int32), BK, BN, B_COLUMN_MAJOR)
                 acc2 = mma(a_tile, b2_tile, acc2, PRECISION, PROMOTE)
         finished += tl.num_programs(0)
-        result, tile_m, tile_n = grouped_tile(finished, tiles_m, tiles_n)
-        m = tile_m * BM + tl.arange(0, BM)[:, None]
-        if DUAL:
-            n = tile_n * BN + tl.arange(0, BN)[None, :]
-            C(c, acc, acc2, result, m, n, True, m < M, n < N)
-        else:
-            _write_subtiles(c, C, acc, result, m, tile_n * BN, M, N, SUBTILE)
+        _, matrix, m0, n0 = _tile_of(finished, first_tile, tiles, M, N, BM, BN, SPLIT)
+        _write(c, C, acc, acc2, finished, matrix, m0, n0, M, N, DUAL, SPLIT, SUBTILE)

@@ -44,7 +44,7 @@ def _computed(x, at, k0, k_end, BK: tl.constexpr, K_AXIS: tl.constexpr):
     matrix, rows, rows_ok = at
     codes, scales = 0, 0
     if x.CODES is not None:
-        pairs = _read(x.codes, x.CODES, at, k0, k_end, BK, 2, 1)
+        pairs = _read(x.codes, x.CODES, at, k0, k_end, BK, 2, 1).to(tl.int32)
         codes = tl.interleave(pairs & 15, pairs >> 4)
     if x.SCALES is not None:
         scales = _read(x.scales, x.SCALES, at, k0, k_end, BK, x.BLOCK, 1)

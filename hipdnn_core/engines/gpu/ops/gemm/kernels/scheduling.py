@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+GROUP_M = tl.constexpr(8)
+
 
 @triton.jit
 def remap_xcd(program, programs, XCDS: tl.constexpr):
@@ -14,11 +16,17 @@ def remap_xcd(program, programs, XCDS: tl.constexpr):
 
 
 @triton.jit
-def grouped_tile(tile, tiles_m, tiles_n, GROUP_M: tl.constexpr = 8):
+def grouped_tile(tile, tiles_m, tiles_n, group=GROUP_M):
     """A tile's matrix and its index along M and N, in grouped ordering: the tiles in flight share operands."""
     matrix = tile // (tiles_m * tiles_n)
     in_matrix = tile % (tiles_m * tiles_n)
-    first_m = in_matrix // (GROUP_M * tiles_n) * GROUP_M
-    group_m = tl.minimum(tiles_m - first_m, GROUP_M)
-    in_group = in_matrix % (GROUP_M * tiles_n)
+    first_m = in_matrix // (group * tiles_n) * group
+    group_m = tl.minimum(tiles_m - first_m, group)
+    in_group = in_matrix % (group * tiles_n)
     return matrix, first_m + in_group % group_m, in_group // group_m
+
+
+@triton.jit
+def evenly_grouped_tile(tile, tiles_m, tiles_n):
+    """With groups of about one height, so that the last tiles are no thin row, which would read much of B again."""
+    return grouped_tile(tile, tiles_m, tiles_n, tl.cdiv(tiles_m, tl.cdiv(tiles_m, GROUP_M)))
