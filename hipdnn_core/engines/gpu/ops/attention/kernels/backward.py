@@ -162,38 +162,39 @@ def sdpa_bwd_dq(
     v_base = rows.base_of(v, batch)
     acc, ds_max = rows.zeros(dq, BM), tl.zeros((BM,), tl.int32)
     low, high = scoring.key_span(scores, sequence, m0, m0 + BM, BN)
-    for n0 in range(low, high, BN):
-        start = tl.minimum(n0, sequence.keys - BN) if RETREAT else tl.multiple_of(n0, BN)
-        column = start + tl.arange(0, BN)[None, :]
-        column_ok = (column >= n0) & (column < sequence.keys)
-        k_tile = rows.fetch(k, k_base, head, start, sequence.keys, BN)
-        v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
-        if RELOAD:
-            key, key_ok = column.T, column_ok.T
-            qk = rows.inner_in_steps(q, q_base, row, row_ok, k, k_base, key, key_ok, head, scores.PRECISION)
-            dp = rows.inner_in_steps(do, do_base, row, row_ok, v, v_base, key, key_ok, head, scores.PRECISION)
-        else:
-            qk = rows.inner(q_tile, k_tile, scores.PRECISION)
-        edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        p = probabilities(
-            scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False
-        )
-        if not RELOAD:
-            dp = rows.inner(do_tile, v_tile, scores.PRECISION)
-        words = scoring.draw_mask(scores, batch, head, row, n0, BN)
-        if chain.mask is not None:
-            word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[None, :]
-            is_inside = row_ok & (word * MASK_BITS < sequence.keys)
-            halves = words.to(tl.int16).to(tl.float16, bitcast=True)
-            tl.store(_mask_at(scores, chain, batch, head, word, row), halves, is_inside)
-        dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok)
-        ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
-        ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
-        if chain.amax is not None:
-            ds_max = tl.maximum(ds_max, tl.max(rows.magnitude(ds), 1))
-        if k_t.ACCESS is not None:
-            k_tile = rows.fetch(k_t, batch, head, start, sequence.keys, BN)
-        acc = rows.add_weighted(acc, scoring.narrowed(chain, ds), k_tile, scores.PRECISION, HALF_UP)
+    if low < high:  # if the loop might not run, an assembler can make each matrix instruction wait for the last
+        for n0 in range(low, high, BN):
+            start = tl.minimum(n0, sequence.keys - BN) if RETREAT else tl.multiple_of(n0, BN)
+            column = start + tl.arange(0, BN)[None, :]
+            column_ok = (column >= n0) & (column < sequence.keys)
+            k_tile = rows.fetch(k, k_base, head, start, sequence.keys, BN)
+            v_tile = rows.fetch(v, v_base, head, start, sequence.keys, BN)
+            if RELOAD:
+                key, key_ok = column.T, column_ok.T
+                qk = rows.inner_in_steps(q, q_base, row, row_ok, k, k_base, key, key_ok, head, scores.PRECISION)
+                dp = rows.inner_in_steps(do, do_base, row, row_ok, v, v_base, key, key_ok, head, scores.PRECISION)
+            else:
+                qk = rows.inner(q_tile, k_tile, scores.PRECISION)
+            edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
+            p = probabilities(
+                scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, n0, RETREAT, False
+            )
+            if not RELOAD:
+                dp = rows.inner(do_tile, v_tile, scores.PRECISION)
+            words = scoring.draw_mask(scores, batch, head, row, n0, BN)
+            if chain.mask is not None:
+                word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[None, :]
+                is_inside = row_ok & (word * MASK_BITS < sequence.keys)
+                halves = words.to(tl.int16).to(tl.float16, bitcast=True)
+                tl.store(_mask_at(scores, chain, batch, head, word, row), halves, is_inside)
+            dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok)
+            ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
+            ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok)
+            if chain.amax is not None:
+                ds_max = tl.maximum(ds_max, tl.max(rows.magnitude(ds), 1))
+            if k_t.ACCESS is not None:
+                k_tile = rows.fetch(k_t, batch, head, start, sequence.keys, BN)
+            acc = rows.add_weighted(acc, scoring.narrowed(chain, ds), k_tile, scores.PRECISION, HALF_UP)
     rows.write(dq, acc, batch, head, row, sequence.queries, scores.queries)
     if chain.amax is not None:
         rows.raise_amax(chain.amax, ds_max)
@@ -250,49 +251,59 @@ def sdpa_bwd_dk_dv(
     low, high = scoring.query_span(scores, sequence, n0, n0 + BN, BM)
     # From the last queries down, so that programs which start together read the same ones together.
     blocks = tl.cdiv(high - low, BM)
-    for step in range(turn % splits, blocks * tl.minimum(GROUP, scores.heads), splits):
-        head = first_head + step % GROUP
-        m0 = tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
-        start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
-        row = start + tl.arange(0, BM)[None, :]
-        row_ok = (row >= m0) & (row < sequence.queries)
-        # Hidden rows take the numbers of others, since some GPUs need a branch for each masked load.
-        saved_row = tl.maximum(row, 0) if RETREAT else _within(m0, saved_count, BM)
-        saved = saved_at(chain, first_saved, head, saved_row)
-        head_k = k_tile if k.GROUP % GROUP == 0 else rows.fetch(k, k_base, head, n0, sequence.keys, BN)
-        head_v = v_tile if v.GROUP % GROUP == 0 else rows.fetch(v, v_base, head, n0, sequence.keys, BN)
-        q_tile = rows.fetch(q, q_base, head, start, sequence.queries, BM)
-        do_tile = rows.fetch(do, do_base, head, start, sequence.queries, BM)
-        if RELOAD:
-            query, query_ok = row.T, row_ok.T
-            qk = rows.inner_in_steps(k, k_base, column, column_ok, q, q_base, query, query_ok, head, scores.PRECISION)
-            dp = rows.inner_in_steps(v, v_base, column, column_ok, do, do_base, query, query_ok, head, scores.PRECISION)
-        else:
-            qk = rows.inner(head_k, q_tile, scores.PRECISION)
-            if EARLY_DP:
-                dp = rows.inner(head_v, do_tile, scores.PRECISION)
-        edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
-        lse, delta = _load_saved(saved)
-        p = probabilities(scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True)
-        if chain.mask is None:
-            words = scoring.draw_mask(scores, batch, head, row, n0, BN, True)
-        else:
-            word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[:, None]
-            words = tl.load(_mask_at(scores, chain, batch, head, word, saved_row)).to(tl.int16, bitcast=True)
-        if dv.ACCESS is not None:
-            weights = scoring.drop(scores, p, words, batch, head, row, column, row_ok, column_ok, True)
-            operand = do_tile
-            if do_t.ACCESS is not None:
-                operand = rows.fetch(do_t, batch, head, start, sequence.queries, BM)
-            dv_acc = rows.add_weighted(dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION, HALF_UP)
-        if dk.ACCESS is not None:
-            if not EARLY_DP and not RELOAD:
-                dp = rows.inner(head_v, do_tile, scores.PRECISION)
-            dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok, True)
-            ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
-            ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
-            operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
-            dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION, HALF_UP)
+    steps = blocks * tl.minimum(GROUP, scores.heads)
+    if turn % splits < steps:  # as in dQ's kernel
+        for step in range(turn % splits, steps, splits):
+            head = first_head + step % GROUP
+            m0 = tl.multiple_of(low + (blocks - 1 - step // GROUP) * BM, BM)
+            start = tl.minimum(m0, sequence.queries - BM) if RETREAT else m0
+            row = start + tl.arange(0, BM)[None, :]
+            row_ok = (row >= m0) & (row < sequence.queries)
+            # Hidden rows take the numbers of others, since some GPUs need a branch for each masked load.
+            saved_row = tl.maximum(row, 0) if RETREAT else _within(m0, saved_count, BM)
+            saved = saved_at(chain, first_saved, head, saved_row)
+            head_k = k_tile if k.GROUP % GROUP == 0 else rows.fetch(k, k_base, head, n0, sequence.keys, BN)
+            head_v = v_tile if v.GROUP % GROUP == 0 else rows.fetch(v, v_base, head, n0, sequence.keys, BN)
+            q_tile = rows.fetch(q, q_base, head, start, sequence.queries, BM)
+            do_tile = rows.fetch(do, do_base, head, start, sequence.queries, BM)
+            if RELOAD:
+                query, query_ok = row.T, row_ok.T
+                qk = rows.inner_in_steps(
+                    k, k_base, column, column_ok, q, q_base, query, query_ok, head, scores.PRECISION
+                )
+                dp = rows.inner_in_steps(
+                    v, v_base, column, column_ok, do, do_base, query, query_ok, head, scores.PRECISION
+                )
+            else:
+                qk = rows.inner(head_k, q_tile, scores.PRECISION)
+                if EARLY_DP:
+                    dp = rows.inner(head_v, do_tile, scores.PRECISION)
+            edge = scoring.is_edge(scores, sequence, m0, m0 + BM, n0, n0 + BN)
+            lse, delta = _load_saved(saved)
+            p = probabilities(
+                scores, sequence, qk, lse, True if BRANCHLESS else edge, head, row, column, m0, RETREAT, True
+            )
+            if chain.mask is None:
+                words = scoring.draw_mask(scores, batch, head, row, n0, BN, True)
+            else:
+                word = n0 // MASK_BITS + tl.arange(0, BN // MASK_BITS)[:, None]
+                words = tl.load(_mask_at(scores, chain, batch, head, word, saved_row)).to(tl.int16, bitcast=True)
+            if dv.ACCESS is not None:
+                weights = scoring.drop(scores, p, words, batch, head, row, column, row_ok, column_ok, True)
+                operand = do_tile
+                if do_t.ACCESS is not None:
+                    operand = rows.fetch(do_t, batch, head, start, sequence.queries, BM)
+                dv_acc = rows.add_weighted(
+                    dv_acc, scoring.narrowed(scores, weights), operand, scores.PRECISION, HALF_UP
+                )
+            if dk.ACCESS is not None:
+                if not EARLY_DP and not RELOAD:
+                    dp = rows.inner(head_v, do_tile, scores.PRECISION)
+                dp = scoring.drop(scores, dp, words, batch, head, row, column, row_ok, column_ok, True)
+                ds = p * chain.DIFFERENCE(chain.difference, dp, delta)
+                ds = qk_gradient(scores, chain, sequence, qk, ds, head, row, column, row_ok, column_ok, True)
+                operand = q_tile if q_t.ACCESS is None else rows.fetch(q_t, batch, head, start, sequence.queries, BM)
+                dk_acc = rows.add_weighted(dk_acc, scoring.narrowed(chain, ds), operand, scores.PRECISION, HALF_UP)
     if partial is None:
         rows.write(dk, dk_acc, batch, first_head, column, sequence.keys, scores.keys)
         rows.write(dv, dv_acc, batch, first_head, column, sequence.keys, scores.keys)

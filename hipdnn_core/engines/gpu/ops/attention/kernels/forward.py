@@ -181,7 +181,7 @@ def sdpa_fwd(
             sums = _attend(
                 sums, scores, sequence, queries, k, v, k_base, v_base, n0, True, BN, RETREAT, HALF_UP, TRACKS_P
             )
-    else:
+    elif low < high:  # if the loop might not run, an assembler can make each matrix instruction wait for the last
         for n0 in range(low, high, BN):
             is_edge = (n0 < inner_low) | (n0 >= inner_high)
             sums = _attend(
