@@ -137,6 +137,7 @@ class AttentionProblem:
     reads_tensors: bool
     has_dropout: bool
     has_score_mod: bool
+    has_fp8_weights: bool
     has_window: bool
     has_lengths: bool
     is_causal: bool
@@ -154,7 +155,7 @@ class AttentionProblem:
     def kind(self, target: Target) -> Kind:
         if not self.is_plain:
             return "bias" if self.reads_tensors else "dropout" if self.has_dropout else "score_mod"
-        if self.dtype.bits == 8:
+        if self.has_fp8_weights:
             return "fp8"
         is_large = self.batch * self.heads * self.queries >= _LARGE_ROWS * target.compute_units
         return "large" if is_large and not self.has_window else "plain"

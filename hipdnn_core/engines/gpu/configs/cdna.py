@@ -57,12 +57,13 @@ _ATTENTION = AttentionTable(
         256: [ForwardConfig(64, 32)],
     },
     dq={128: [DqConfig(128, 32, waves_per_eu=2), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
-    dk_dv={128: [DkDvConfig(32, 64, waves_per_eu=2), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64)]},
+    dk_dv={128: [DkDvConfig(32, 64, waves_per_eu=2), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64, waves_per_eu=2)]},
     decode=[ForwardConfig(16, 64, stages=stages, mfma_size=16) for stages in (1, 2)],
     decode_programs=4,
     common={"mfma_size": 16, "branchless": True, "half_up": True},
 )
 serve("cdna", _ATTENTION)
+serve("gfx90a", replace(_ATTENTION, forward_for={"fp8": {128: [ForwardConfig(128, 32, mfma_size=32, waves_per_eu=2)]}}))
 serve("gfx950", replace(_ATTENTION, common={**_ATTENTION.common, "half_up": False}))
 
 serve(

@@ -52,6 +52,7 @@ serve(
             256: [DqConfig(32, 32, warps=8, reload=True)],
         },
         dk_dv={
+            64: [DkDvConfig(32, 64, reload=True)],
             128: [DkDvConfig(32, 64, warps=8, reload=True)],
             256: [DkDvConfig(32, 32, warps=8, reload=True)],
         },

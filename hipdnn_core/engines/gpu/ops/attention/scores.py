@@ -154,6 +154,7 @@ class Scores:
             reads_tensors=self.reads_tensors,
             has_dropout="kept" in self._fields,
             has_score_mod="score" in self.node,
+            has_fp8_weights=narrow_type(self.node, "q") is not None,
             has_window=sizes.left is not None,
             has_lengths=self.has_lengths,
             is_causal=sizes.right is not None,

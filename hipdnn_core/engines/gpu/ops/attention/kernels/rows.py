@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-_STEP = tl.constexpr(64)
-
 
 class Rows(NamedTuple):
     """A tensor that is read or written at (base, head, row, column). A base is a batch, a ragged offset or a page.
@@ -164,9 +162,10 @@ def inner(a, b, PRECISION: tl.constexpr):
 @triton.jit
 def inner_in_steps(a, a_base, a_row, a_ok, b, b_base, b_row, b_ok, head, PRECISION: tl.constexpr):
     """`inner` of operands that are read a few columns at a time, and so take few registers at any head_dim."""
+    STEP: tl.constexpr = 64 if a.HEAD_DIM > 64 else 32  # a loop of one step would vanish, and its loads be hoisted
     acc = tl.zeros((a_row.numel, b_row.numel), tl.float32)
-    for first in tl.range(0, a.HEAD_DIM, _STEP, num_stages=1):
-        column = first + tl.arange(0, _STEP)[None, :]
+    for first in tl.range(0, a.HEAD_DIM, STEP, num_stages=1):
+        column = first + tl.arange(0, STEP)[None, :]
         a_tile = _read_columns(a, a_base, head, a_row, a_ok, column)
         acc = tl.dot(a_tile, _read_columns(b, b_base, head, b_row, b_ok, column).T, acc, input_precision=PRECISION)
     return acc
