@@ -11,12 +11,10 @@ from cudnn_compat._tools.bench import LISTED, OTHER, graph_of
 from hipdnn_core import DataType, find_target
 from hipdnn_core.engines.gpu.backend import binaries, compiler
 from hipdnn_core.testing.cases import CASES, Builder
-from tests.rocm.checks import TARGETS, Built, faults, spill_faults
+from tests.rocm.checks import TARGETS, Built, faults
 
 OPS = sorted({case.op for case in CASES.values()})
 GFX942 = find_target("gfx942")
-KNOWN_SPILLS = {("attention/bwd_causal", "gfx1100")}
-"""RDNA 3 holds each WMMA operand twice, so K and V of head size 128 take half of the registers with any tile."""
 
 
 @pytest.mark.slow
@@ -24,8 +22,7 @@ KNOWN_SPILLS = {("attention/bwd_causal", "gfx1100")}
 @pytest.mark.parametrize("name", LISTED | OTHER)
 def test_benchmark_shapes(name, arch):
     built = Built.of(graph_of(name), find_target(arch))
-    assert faults(built, may_spill=(name, arch) in KNOWN_SPILLS) == []
-    assert bool(list(spill_faults(built))) == ((name, arch) in KNOWN_SPILLS), "docs/rocm.md lists the known spills"
+    assert faults(built) == []
     assert built.multiplies or name.startswith("memory/") or name in ("conv/depthwise", "gemm/fp8")
 
 

@@ -54,7 +54,7 @@ _ATTENTION = AttentionTable(
     forward={
         64: [ForwardConfig(128, 64, mfma_size=32, waves_per_eu=3), ForwardConfig(64, 64)],
         128: [ForwardConfig(128, 64, mfma_size=32, waves_per_eu=2), ForwardConfig(64, 64)],
-        256: [ForwardConfig(64, 32)],
+        256: [ForwardConfig(64, 32, waves_per_eu=2)],
     },
     dq={128: [DqConfig(128, 32, waves_per_eu=2), DqConfig(64, 32)], 256: [DqConfig(64, 16)]},
     dk_dv={128: [DkDvConfig(32, 64, waves_per_eu=2), DkDvConfig(32, 128)], 256: [DkDvConfig(16, 64, waves_per_eu=2)]},
@@ -63,7 +63,14 @@ _ATTENTION = AttentionTable(
     common={"mfma_size": 16, "branchless": True, "half_up": True},
 )
 serve("cdna", _ATTENTION)
-serve("gfx90a", replace(_ATTENTION, forward_for={"fp8": {128: [ForwardConfig(128, 32, mfma_size=32, waves_per_eu=2)]}}))
+serve(
+    "gfx90a",
+    replace(
+        _ATTENTION,
+        forward={**_ATTENTION.forward, 256: [ForwardConfig(64, 16, waves_per_eu=2)]},
+        forward_for={"fp8": {128: [ForwardConfig(128, 32, mfma_size=32, waves_per_eu=2)]}},
+    ),
+)
 serve("gfx950", replace(_ATTENTION, common={**_ATTENTION.common, "half_up": False}))
 
 serve(
