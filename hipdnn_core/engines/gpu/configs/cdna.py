@@ -68,6 +68,7 @@ serve(
     replace(
         _ATTENTION,
         forward={**_ATTENTION.forward, 256: [ForwardConfig(64, 16, waves_per_eu=2)]},
+        dk_dv={96: _ATTENTION.dk_dv[128], 256: _ATTENTION.dk_dv[256]},
         forward_for={"fp8": {128: [ForwardConfig(128, 32, mfma_size=32, waves_per_eu=2)]}},
     ),
 )
