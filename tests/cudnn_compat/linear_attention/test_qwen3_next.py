@@ -6,6 +6,7 @@ from transformers import Qwen3NextConfig, Qwen3NextForCausalLM
 from transformers.models.qwen3_next import modeling_qwen3_next
 
 from cudnn_compat.linear_attention import gated_delta_net
+from cudnn_compat.ops import causal_conv1d
 from hipdnn_core import DeviceKind
 from tests.linear_attention_oracle import rms_error
 
@@ -47,8 +48,13 @@ def test_loss_and_gradients_match(engine, device, monkeypatch):
         o, _ = gated_delta_net(*packed, offsets, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel)
         return o.view(v.shape), None
 
+    def our_conv(x, weight, bias=None, activation=None, **_):
+        calls.append(x.shape)
+        return causal_conv1d(x, weight, bias, activation)
+
     want = step()
+    monkeypatch.setattr(modeling_qwen3_next, "causal_conv1d_fn", our_conv)
     monkeypatch.setattr(modeling_qwen3_next, "torch_chunk_gated_delta_rule", ours)
     got = step()
-    assert len(calls) == 2
+    assert len(calls) == 4
     assert max(rms_error(a.cpu(), b.cpu()) for a, b in zip(got, want, strict=True)) < 2e-4

@@ -14,6 +14,9 @@ _MMA_ROWS = 16
 """What one warp takes of a GEMM's left operand."""
 _MOST_DECODED_UPDATES = 4
 """For an average sequence. Up to here, moving the states takes longer than stepping through them."""
+_FLOAT_THREADS = 256
+_FLOAT_DEPTH = 32
+"""A float32 GEMM may run without the matrix units, and then holds its operands' whole depth in registers."""
 _STATE_BYTES = 128 * 2
 """Of a value channel, in the operands' type. The tables are for up to this many."""
 
@@ -104,6 +107,8 @@ def chunk_size(problem: LinearAttentionProblem, target: Target) -> int:
 
 def prepare_config(problem: LinearAttentionProblem, target: Target) -> PrepareConfig:
     config = LinearAttentionTable.of(target).prepare[problem.channel_gates]
+    if problem.element_bytes > 2:
+        config = replace(config, k=_FLOAT_DEPTH, warps=4)
     return replace(config, k=min(config.k, problem.padded_key_dim))
 
 
@@ -111,7 +116,7 @@ def scan_config(problem: LinearAttentionProblem, target: Target) -> RowsConfig:
     """A step's latency bounds a few long sequences, so they get narrow blocks. Wide ones fetch q and k less often."""
     table = LinearAttentionTable.of(target)
     if problem.element_bytes > 2:
-        return replace(table.scan, m=_MMA_ROWS, stages=1)
+        return replace(table.scan, m=_MMA_ROWS, warps=_FLOAT_THREADS // target.wave_size, stages=1)
     m = table.scan.m
     is_crowded = problem.sequences * problem.heads * cdiv(problem.value_dim, m) > target.compute_units
     if not problem.batch_invariant and _oversize(problem) == 1 and is_crowded:
@@ -121,7 +126,9 @@ def scan_config(problem: LinearAttentionProblem, target: Target) -> RowsConfig:
 
 def gradients_config(problem: LinearAttentionProblem, target: Target) -> GradientsConfig:
     config = LinearAttentionTable.of(target).gradients[problem.channel_gates]
-    n = power_of_two(problem.value_dim, _MMA_ROWS, config.n if problem.element_bytes == 2 else _MMA_ROWS)
+    if problem.element_bytes > 2:
+        config = replace(config, n=_MMA_ROWS, warps=_FLOAT_THREADS // target.wave_size)
+    n = power_of_two(problem.value_dim, _MMA_ROWS, config.n)
     return replace(config, k=min(config.k, problem.padded_key_dim), n=n)
 
 
