@@ -9,6 +9,9 @@ MOST = {"m": 24, "n": 32, "k": 48, "batch": 2, "side": 9, "queries": 20, "keys":
 
 
 def shrunk(workload):
+    if workload.family == "linear attention":
+        lengths = tuple(min(length, 40) for length in workload.lengths[:5])
+        return replace(workload, lengths=lengths, key_heads=workload.key_heads // 16, heads=2, size=16)
     sizes = {
         f.name: np.minimum(getattr(workload, f.name), MOST[f.name]).tolist() for f in fields(workload) if f.name in MOST
     }

@@ -86,7 +86,7 @@ def test_flops_are_as_pytorch_counts_them(name, small):
 
 
 def test_the_work_of_listed_cases():
-    assert (len(LISTED), len(MODELS), len(WORKLOADS)) == (23, 54, 23 + 27 + 54)
+    assert (len(LISTED), len(MODELS), len(WORKLOADS)) == (23, 54, 23 + 27 + 54 + 6)
     assert MODELS["attention/window"].flops == 4 * 2 * 32 * 128 * (1024 * 1025 // 2 + 7168 * 1024)
     assert LISTED["attention/fwd_causal"].flops == 4 * 4 * 32 * 128 * (4096 * 4097 // 2)
     assert LISTED["memory/silu_mul"].bytes == 3 * 8192 * 14336 * 2
