@@ -34,7 +34,7 @@ def by_card(record: Record) -> Record:
         else:
             kind = _COMPILED if heading == arch[0] else _EMULATED if heading.startswith("Emulated") else _ON_CARD
             groups[f"{CARDS.get(arch[0], 'AMD')} ({arch[0]})"].append((kind, column))
-    return Record({heading: _merged(sources) for heading, sources in groups.items()}, record.suites)
+    return Record({heading: _merged(sources) for heading, sources in groups.items()}, record.suites, record.notes)
 
 
 def answers(merged: Record) -> Table:

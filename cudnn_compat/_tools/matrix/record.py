@@ -58,6 +58,8 @@ class Row(NamedTuple):
 class Record:
     columns: dict[str, Column] = field(default_factory=dict)
     suites: list[Suite] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader must know before the figures, such as that a record is of an earlier release."""
 
     def load(self, path: Path) -> None:
         """Add a file's results. Where two files have the same column and case, the later one counts."""
@@ -70,6 +72,8 @@ class Record:
                 for suite in fields.get("suites", ())
             ]
             loaded.rows()
+            if type(loaded.notes) is not list or not all(type(note) is str for note in loaded.notes):
+                raise ValueError("the notes are not a list of texts")
             if not all(type(n) is int for s in loaded.suites for f in s.files for n in (f.passed, f.failed, f.skipped)):
                 raise ValueError("a count of tests is not a whole number")
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -77,6 +81,7 @@ class Record:
         for heading, column in loaded.columns.items():
             self.columns.setdefault(heading, column).cases.update(column.cases)
         self.suites += loaded.suites
+        self.notes += loaded.notes
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=0) + "\n"

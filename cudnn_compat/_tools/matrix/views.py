@@ -29,7 +29,7 @@ def to_text(record: Record) -> str:
     cases, notes = _cases(record)
     parts = [text_table(table) for table in (cases, notes, _totals(record), answers(record)) if len(table) > 1]
     parts += [f"{suite.title}\n{text_table(_suite(suite))}" for suite in record.suites]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, *record.notes]) + "\n"
 
 
 def to_markdown(record: Record) -> str:
@@ -40,6 +40,7 @@ def to_markdown(record: Record) -> str:
         "Generated from recorded runs by `cudnn-compat matrix --load FILE... --markdown FILE`. "
         "`cudnn-compat matrix --html FILE` runs the same cases on your machine.",
         "## Summary",
+        *map(markdown_text, record.notes),
         "The figures count pairs of a case and a data type.",
         *([markdown_table(cards)] if len(cards := answers(record)) > 1 else []),
         markdown_table(_totals(record)),
@@ -60,7 +61,7 @@ def to_html(record: Record) -> str:
     summary = answers(record), _totals(record), _setups(record), [("Cell", "Meaning"), *MEANINGS.items()]
     suites = (f"<h2>{escape(s.title)}</h2><p>{escape(s.setup)}</p>{html_table(_suite(s))}" for s in record.suites)
     return Template(files(__package__).joinpath("page.html").read_text()).substitute(
-        summary="".join(html_table(table) for table in summary if len(table) > 1),
+        summary=_tags("p", record.notes) + "".join(html_table(table) for table in summary if len(table) > 1),
         suites="".join(suites),
         counting=_COUNTING,
         types=_tags("option", sorted({row.dtype for row in rows})),

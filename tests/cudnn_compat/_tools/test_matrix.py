@@ -127,6 +127,14 @@ def test_a_selection_of_nothing_is_an_error(options, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("form", ["markdown", "html"])
+def test_a_records_notes_are_shown_as_text(form, tmp_path):
+    (record := tmp_path / "record.json").write_text(json.dumps({"notes": ["Of an earlier release <script>x"]}))
+    page = render(form, tmp_path, record)
+    assert "Of an earlier release" in page
+    assert " <script>x" not in page
+
+
 def test_the_published_matrix_is_that_of_the_recorded_runs(tmp_path):
     generated = render("markdown", tmp_path, *sorted(DOCS.glob("results/*.json")))
     assert (DOCS / "compatibility.md").read_text() == generated
