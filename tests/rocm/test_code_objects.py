@@ -1,5 +1,6 @@
 """Every kernel family, compiled for every AMD target."""
 
+import re
 from dataclasses import replace
 from zlib import crc32
 
@@ -7,7 +8,7 @@ import pytest
 import triton
 from packaging.version import Version
 
-from cudnn_compat._tools.bench import LISTED, OTHER, graph_of
+from cudnn_compat._tools.bench import WORKLOADS, graph_of
 from hipdnn_core import DataType, find_target
 from hipdnn_core.engines.gpu.backend import binaries, compiler
 from hipdnn_core.testing.cases import CASES, Builder
@@ -15,15 +16,16 @@ from tests.rocm.checks import TARGETS, Built, faults
 
 OPS = sorted({case.op for case in CASES.values()})
 GFX942 = find_target("gfx942")
+WITHOUT_16_BIT_PRODUCTS = "^memory/|depthwise|mobilenet|gemm/fp8|float32|gdn_decode"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("name", LISTED | OTHER)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_benchmark_shapes(name, arch):
     built = Built.of(graph_of(name), find_target(arch))
     assert faults(built) == []
-    assert built.multiplies or name.startswith("memory/") or name in ("conv/depthwise", "gemm/fp8")
+    assert built.multiplies or re.search(WITHOUT_16_BIT_PRODUCTS, name)
 
 
 @pytest.mark.slow
