@@ -2,6 +2,7 @@
 
 import hashlib
 import linecache
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -17,7 +18,7 @@ from ....graph.errors import ErrorCode, GraphError
 from ....runtime.forks import ForkSafeLock
 from ....runtime.targets import Target
 from ....runtime.tensor_maps import MapFormat
-from ..codegen.entry import Source
+from ..codegen.entry import Parameter, Source
 from .ptxas import has_two_layouts_at_one_address, reassembled
 from .variables import code_variables
 
@@ -58,7 +59,7 @@ def compiled(source: Source, target: Target) -> Any:
         triton.knobs.compilation.disable_line_info = True  # it would put this machine's paths into stored plans
         if code_variables(target):  # the key of Triton's own cache leaves some of them out
             triton.knobs.compilation.always_compile = True
-        signature = {name: parameter.type for name, parameter in zip(function.arg_names, source.parameters)}
+        signature = {name: _compiled_type(parameter) for name, parameter in zip(function.arg_names, source.parameters)}
         options = {"enable_fp_fusion": True, **(_AMD_OPTIONS if target.is_amd else {}), **dict(source.options)}
         program = stack.enter_context(_as_source(function, signature, {}, attributes))
         request = program, GPUTarget(backend, arch, target.wave_size), options
@@ -78,6 +79,21 @@ def compiled(source: Source, target: Target) -> Any:
                 ErrorCode.GRAPH_EXECUTION_PLAN_CREATION_FAILED,
                 f"Triton {triton.__version__} failed on the kernel {source.name} for {target.arch}: {cause}",
             ) from error
+
+
+def _compiled_type(parameter: Parameter) -> str:
+    if not parameter.rows:
+        return parameter.type
+    one_side = [1] * (len(parameter.rows) - 1) + [math.prod(parameter.rows)]
+    return parameter.type.replace(str(list(parameter.rows))[:-1], str(one_side)[:-1])
+
+
+def _map_format(facts: dict[str, Any], parameter: Parameter) -> MapFormat:
+    box = facts["block_size"]
+    if parameter.rows:
+        assert math.prod(box[:-1]) == math.prod(parameter.rows), "TMA must fetch all of the rows at once"
+        box = [*parameter.rows, box[-1]]
+    return MapFormat(TMA_DTYPE_DEVICE_TO_HOST[facts["elem_type"]], facts["elem_size"], facts["swizzle"], box)
 
 
 def _as_source(function: Any, *details: Any) -> AbstractContextManager[Any]:
@@ -112,8 +128,6 @@ def compile_kernel(source: Source, target: Target) -> tuple[int, int, int, list[
     facts, code = kernel.metadata, kernel.asm["hsaco" if target.is_amd else "cubin"]
     if target.miscompiles_mma_registers and has_two_layouts_at_one_address(kernel.asm["ptx"]):
         code = reassembled(kernel.asm["ptx"])
-    maps = [
-        MapFormat(TMA_DTYPE_DEVICE_TO_HOST[each["elem_type"]], each["elem_size"], each["swizzle"], each["block_size"])
-        for each in getattr(facts, "tensordesc_meta", None) or ()
-    ]
+    descriptors = (parameter for parameter in source.parameters if parameter.type.startswith("tensordesc"))
+    maps = list(map(_map_format, getattr(facts, "tensordesc_meta", None) or (), descriptors))
     return facts.num_warps * facts.warp_size, facts.shared, getattr(facts, "global_scratch_size", 0) or 0, maps, code

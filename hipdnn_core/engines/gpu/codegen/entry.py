@@ -28,6 +28,8 @@ class Parameter(NamedTuple):
     type: str
     multiple: int = 1
     within_2_gib: bool = False
+    rows: tuple[int, ...] = ()
+    """Of a descriptor that is compiled `as_matrix`: all but the last side of its block."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,8 @@ class Entry:
                 return self._pointer(view, native=True)
             case Descriptor(view=view):
                 tile = f"{pointee(view.dtype, value.native)}{list(value.block)}"
-                return self._add(value, Parameter(f"tensordesc<{tile}{self._shared_layout(value)}>"))
+                rows = value.block[:-1] if value.as_matrix else ()
+                return self._add(value, Parameter(f"tensordesc<{tile}{self._shared_layout(value)}>", rows=rows))
             case TensorAttributes():
                 return self._add(value, Parameter(pointee(passing_type(value))))
             case Fused():

@@ -4,14 +4,15 @@ A table lists tiles with their costs. From those, each tile's time is estimated 
 Small problems, which are bound by latency, take GEMM's tiles instead.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from ....graph.traced import smaller, traceable
 from ....runtime.targets import Target
 from ..ir.scalars import cdiv, power_of_two
-from ..ir.windows import Window
+from ..ir.windows import Box, Window
 from .conv_boxes import box_of
 from .mma import Arithmetic, GemmProblem, MmaConfig, ranked_tiles
 from .settings import flag
@@ -23,6 +24,8 @@ _LINE = 128
 """The bytes of a cache line."""
 _LARGEST_PLAIN_TILE = 128 * 128
 """In results, for what no table was made for. Addresses and masks need registers too."""
+_LARGEST_RAGGED_TILE = 128 * 256
+"""Where one step along K has several taps, which takes more registers."""
 _MOST_ACCUMULATORS = 128
 """For each thread, where a kernel keeps two sets."""
 _SMALL_PROBLEM = 2**22
@@ -40,10 +43,11 @@ _MANY_WAVES = 8
 class _Config(MmaConfig):
     tma: bool = flag(alias="copy")
     """TMA fetches a box of pixels for each tap."""
-    line: bool = flag()
-    """That box runs along one axis. Any other passes through registers if it is the first operand."""
     swap: bool = flag()
     """The GEMM is transposed."""
+
+    def without_empty_splits(self, steps: int) -> Self:
+        return replace(self, splits=cdiv(steps, cdiv(steps, self.splits)))
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,12 @@ class WgradConfig(_Config):
     """m filters by n taps and channels, summed over k pixels at a time."""
 
     tap_row: bool = flag(alias="row")
-    """With TMA, a program takes a row of taps, which share each box of dY."""
+    """`blocks` is the length of a row of taps."""
+    blocks: int = flag(1)
+    """With TMA, a program takes this many blocks of n channels of one tap, which share each box of dY."""
 
-    def taps_per_tile(self, window: Window) -> int:
-        return window.axes[-1].taps if self.tma and self.tap_row else 1
+    def blocks_per_tile(self, window: Window) -> int:
+        return window.axes[-1].taps if self.tap_row else self.blocks
 
 
 C = TypeVar("C", bound=_Config)
@@ -86,9 +92,11 @@ class Rates(NamedTuple):
 
     split_cycles: int = 4000
     """What split-K's second launch adds, apart from its traffic."""
-    partials_per_cycle: float = 2.0
+    partials_per_cycle: float = 2.2
     """Written and read again, for each compute unit."""
-    pipeline_fill: int = 2500
+    cached_partials: int = 4_500_000
+    """Those beyond so many go to device memory, and cost three times as much."""
+    pipeline_fill: int = 5000
     """What a tile costs more in a program that was meant to be persistent and cannot be."""
     lone_slowdown: float = 1.3
     """Of a program that was meant to share its compute unit."""
@@ -109,6 +117,8 @@ class ConvProblem(NamedTuple):
     arithmetic: Arithmetic
     loads_wide: bool
     fits_tma: bool
+    folds_strides: bool
+    """Whether the source has a TMA view in which a box can span a stride."""
 
 
 class _Work(NamedTuple):
@@ -120,12 +130,23 @@ class _Work(NamedTuple):
     slowdown: float = 1.0
 
 
-def conv_work(window: Window, config: ConvConfig) -> tuple[int, int]:
+def conv_box(problem: ConvProblem, config: ConvConfig) -> Box:
+    """Past a pixel's channels, a folded view has the next pixel's and not zeros."""
+    spans_strides = problem.folds_strides and problem.window.c_in % config.k == 0
+    return box_of(problem.window, config.m, spans_strides)
+
+
+def wgrad_box(problem: ConvProblem, config: WgradConfig) -> Box:
+    return box_of(problem.window, config.k, problem.folds_strides)
+
+
+def conv_work(problem: ConvProblem, config: ConvConfig) -> tuple[int, int]:
     """The tiles, and the steps of the longest."""
+    window = problem.window
     columns = window.groups * window.phases * cdiv(window.c_out, config.n)
     if not config.tma:
         return columns * cdiv(window.places, config.m), cdiv(window.longest_sum, config.k)
-    boxes = window.box_count(box_of(window, config.m, config.line))
+    boxes = window.box_count(conv_box(problem, config))
     return columns * boxes, window.longest_sum // window.c_in * cdiv(window.c_in, config.k)
 
 
@@ -134,13 +155,14 @@ def can_persist(window: Window, config: ConvConfig) -> bool:
     return config.tma and not config.one_tile and window.merged == 1 and window.has_equal_phases
 
 
-def wgrad_work(window: Window, config: WgradConfig) -> tuple[int, int]:
+def wgrad_work(problem: ConvProblem, config: WgradConfig) -> tuple[int, int]:
     """The tiles, and the steps of each."""
+    window = problem.window
     rows = window.groups * cdiv(window.c_out, config.m)
     if not config.tma:
         return rows * cdiv(window.taps * window.c_in, config.n), cdiv(window.places, config.k)
-    columns = window.taps // config.taps_per_tile(window) * cdiv(window.c_in, config.n)
-    return rows * columns, window.box_count(box_of(window, config.k, config.line))
+    columns = cdiv(window.taps * cdiv(window.c_in, config.n), config.blocks_per_tile(window))
+    return rows * columns, window.box_count(wgrad_box(problem, config))
 
 
 def implicit_gemm_configs(problem: ConvProblem, target: Target) -> list[ConvConfig]:
@@ -197,15 +219,16 @@ def _conv_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[floa
     sets = 1 + arithmetic.promotes(target) + (window.merged > 1)
     for row in _usable(table.fprop, problem, target, sets):
         config = row.config
-        if config.tma and window.groups > 1 and window.c_in % config.k:
+        needs_whole_steps = window.groups > 1 if config.tma else config.m * config.n > _LARGEST_RAGGED_TILE
+        if needs_whole_steps and window.c_in % config.k:
             continue
         if not config.tma:  # a short K leaves shared memory to more programs
             k = power_of_two(window.longest_sum, min(32, config.k), config.k)
             config = replace(config, k=k, stages=min(config.stages, cdiv(window.longest_sum, k) + 1))
-        tiles, steps = conv_work(window, config)
-        straddles = config.tma and window.c_in * arithmetic.bytes > _LINE and window.c_in * arithmetic.bytes % _LINE
+        tiles, steps = conv_work(problem, config)
         share = window.taps * window.c_in / (window.longest_sum * window.phases)  # some phases have fewer taps
-        work = _Work(tiles, steps, share * (table.rates.straddling_slowdown if straddles else 1))
+        slowdown = _tma_slowdown(problem, conv_box(problem, config), [window.c_in], table.rates) if config.tma else 1
+        work = _Work(tiles, steps, share * slowdown)
         ends = row.ends
         if config.tma and row.resident == 1 and not can_persist(window, config):
             ends += table.rates.pipeline_fill
@@ -221,23 +244,32 @@ def _wgrad_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[flo
         config = row.config
         if not is_transposed_freely and (config.tma or config.m * config.n > _LARGEST_PLAIN_TILE):
             continue
-        if config.tap_row and window.axes[-1].taps != 3:  # what its cost and its registers are for
+        if config.blocks > window.taps * cdiv(window.c_in, config.n):
             continue
-        straddles = config.tma and any(count * arithmetic.bytes % _LINE for count in (window.c_in, window.c_out))
-        work = _Work(*wgrad_work(window, config), table.rates.straddling_slowdown if straddles else 1)
+        channels = window.c_in, window.c_out
+        slowdown = _tma_slowdown(problem, wgrad_box(problem, config), channels, table.rates) if config.tma else 1
+        work = _Work(*wgrad_work(problem, config), slowdown)
         yield _estimate(row, work, window.groups * window.c_out * window.taps * window.c_in // window.merged, target)
+
+
+def _tma_slowdown(problem: ConvProblem, box: Box, channels: Sequence[int], rates: Rates) -> float:
+    """Boxes that hang over the image's edge were measured to cost their empty part twice."""
+    window, pixel_bytes = problem.window, [count * problem.arithmetic.bytes for count in channels]
+    straddles = any(each > _LINE and each % _LINE for each in pixel_bytes)
+    overhang = window.box_count(box) * math.prod(box) / window.places
+    return overhang * (rates.straddling_slowdown if straddles else 1)
 
 
 def _estimate(row: Costed[C], work: _Work, results: int, target: Target) -> tuple[float, C]:
     """The cycles with the best split-K, and the config with it."""
     units, rates = target.compute_units, ConvTable.of(target).rates
-    costs = _Costs(row.step * work.slowdown, row.ends, row.resident, units, rates)
-    splits = _best_splits(costs, work.tiles, work.steps, results)
-    return _cycles(costs, work.tiles, work.steps, results, splits), replace(row.config, splits=splits)
+    costs = _Costs(row.ends, row.resident, units, rates)
+    sizes = row.step * work.slowdown, work.tiles, work.steps, results
+    splits = _best_splits(costs, *sizes)
+    return _cycles(costs, *sizes, splits), replace(row.config, splits=splits)
 
 
 class _Costs(NamedTuple):
-    step: float
     ends: int
     resident: int
     units: int
@@ -245,16 +277,16 @@ class _Costs(NamedTuple):
 
 
 @traceable
-def _best_splits(costs: _Costs, tiles: int, steps: int, results: int) -> int:
+def _best_splits(costs: _Costs, step: float, tiles: int, steps: int, results: int) -> int:
     """The candidates are those that just fill some waves of programs."""
     most = steps // _FEWEST_STEPS_PER_SPLIT
     filling = (waves * costs.units // tiles for waves in range(1, _MOST_SPLIT_WAVES * costs.resident + 1))
     candidates = sorted({1, *(max(min(splits, most), 1) for splits in filling)})
-    return min(candidates, key=lambda splits: _cycles(costs, tiles, steps, results, splits))
+    return min(candidates, key=lambda splits: _cycles(costs, step, tiles, steps, results, splits))
 
 
 @traceable
-def _cycles(costs: _Costs, tiles: int, steps: int, results: int, splits: int) -> float:
+def _cycles(costs: _Costs, step: float, tiles: int, steps: int, results: int, splits: int) -> float:
     """Those of the busiest compute unit, and of split-K's second launch."""
     programs, rates = tiles * splits, costs.rates
     waves: float = cdiv(programs, costs.units)
@@ -262,7 +294,8 @@ def _cycles(costs: _Costs, tiles: int, steps: int, results: int, splits: int) ->
         waves = programs / costs.units + 0.5
     elif costs.resident > 1 and waves % costs.resident == 1:
         waves += rates.lone_slowdown - 1
-    cycles = waves * (cdiv(steps, splits) * costs.step + costs.ends)
+    cycles = waves * (cdiv(steps, splits) * step + costs.ends)
     if splits > 1:
-        cycles += rates.split_cycles + splits * results / (rates.partials_per_cycle * costs.units)
+        partials = splits * results + 2 * max(splits * results - rates.cached_partials, 0)
+        cycles += rates.split_cycles + partials / (rates.partials_per_cycle * costs.units)
     return cycles

@@ -1,4 +1,4 @@
-"""Configs of the kernels that touch each element once: pointwise work, RoPE, block scaling and resampling."""
+"""Configs of the kernels that touch each element once: pointwise work, RoPE and block scaling."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -95,11 +95,3 @@ def quantize_configs(block: int, blocks: int, along_rows: bool, target: Target) 
         n = power_of_two(blocks, high=max(min(elements // fewest_rows, 256) // k, 1))
         configs.append(QuantizeConfig(elements // k // n, n, k, warps=threads // target.wave_size))
     return configs
-
-
-def resample_configs(channels: int, is_nchw: bool) -> list[TileConfig]:
-    """m pixels of n channels."""
-    n = power_of_two(channels, high=8 if is_nchw else 64)
-    while n > 8 and -channels % n > channels // 8:
-        n //= 2
-    return [TileConfig(min(elements // n, 512), n) for elements in (1024, 2048)]

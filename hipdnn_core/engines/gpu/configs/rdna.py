@@ -1,6 +1,7 @@
 """AMD Radeon: gfx11 (RDNA 3) and gfx12 (RDNA 4)."""
 
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
+from .conv import ConvTable, Costed, Rates, WgradConfig
 from .elementwise import ElementwiseTable
 from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
@@ -71,5 +72,18 @@ serve(
         scan=RowsConfig(16),
         widest_scan=(16, 16),
         state_per_thread=16,
+    ),
+)
+
+serve(
+    "rdna",
+    ConvTable(
+        origin=Borrowed("GEMM's tiles, at the cycles that `cudnn-compat loops` replays for a 3 x 3 filter on gfx1100"),
+        wgrad=(
+            Costed(WgradConfig(128, 128, 32, warps=8, stages=2), 1190, 2000, 4),
+            Costed(WgradConfig(64, 64, 32, stages=2), 380, 500, 8),
+            Costed(WgradConfig(16, 64, 64, stages=2), 380, 200, 8),
+        ),
+        rates=Rates(partials_per_cycle=1.0, lone_slowdown=1.5),
     ),
 )

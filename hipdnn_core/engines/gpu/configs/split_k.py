@@ -22,8 +22,5 @@ class SplitKConfig(Config):
 
 def split_k_config(results: int, columns: int, splits: int) -> SplitKConfig:
     n = power_of_two(columns, 16, 128)
-    if splits <= _FEW_SPLITS:
-        return SplitKConfig(_TILE_ELEMENTS // n, n, 1)
-    if results >= _MANY_RESULTS:
-        return SplitKConfig(_TILE_ELEMENTS // n, n, _FEW_SPLITS)
-    return SplitKConfig(max(_TILE_ELEMENTS // n // 8, 1), n, 8)
+    k = 1 if splits <= _FEW_SPLITS or results >= _MANY_RESULTS else 8
+    return SplitKConfig(max(_TILE_ELEMENTS // n // k, 1), n, k)

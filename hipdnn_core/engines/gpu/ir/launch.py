@@ -44,6 +44,11 @@ class Descriptor:
     block: tuple[int, ...]
     native: bool = True
     """Whether fp8 data comes in Triton's own type, and not as bytes."""
+    as_matrix: bool = False
+    """Whether compiled code sees the block as (1, ..., rows, columns), which is how it lies in shared memory anyway.
+
+    A block that the kernel had to reshape would reach the matrix units through registers: see docs/kernels.md.
+    """
 
     @property
     def numbers(self) -> tuple[int, ...]:

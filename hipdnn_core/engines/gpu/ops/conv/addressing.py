@@ -94,15 +94,27 @@ def _pixel_groups(window: Window, rank: int) -> list[list[int]]:
 
 
 def tma_image(window: Window, image: View | None, dims: Shape) -> View | None:
-    """As (depth, height, width, image, channel), so that a box of one pixel in many images is a plain matrix."""
+    """As (depth, height, width, image, channel)."""
     return tma_view(image, dims, [*_pixel_groups(window, len(dims)), [1]])
 
 
+def folded_image(window: Window, image: View) -> View | None:
+    """A `tma_image` in which a box can span a stride, if whole strides make up the image and its rows are packed.
+
+    The place within a stride moves to the depth for the height, and to the channels for the width.
+    """
+    (_, height, width, images, channels), steps = image.dims, image.strides
+    down, across = (axis.stride for axis in window.axes[1:])
+    if down == across == 1 or window.axes[0] != Axis() or height % down or width % across or steps[2] != channels:
+        return None
+    dims = down, height // down, width // across, images, across * channels
+    folded = replace(image, dims=dims, strides=(steps[1], down * steps[1], across * steps[2], *steps[3:]))
+    return folded if folded.fits_descriptor(len(dims) - 1) else None
+
+
 def box_descriptor(image: View, box: Box, channels: int, native: bool = True) -> Descriptor:
-    """For a `tma_image`. A box of one image has that axis first, so that a row of pixels is a plain matrix too."""
-    if box.images == 1:
-        return Descriptor(image.transposed((3, 0, 1, 2, 4)), (*box, channels), native)
-    return Descriptor(image, (box.depth, box.height, box.width, box.images, channels), native)
+    """For a `tma_image`."""
+    return Descriptor(image, (box.depth, box.height, box.width, box.images, channels), native, as_matrix=True)
 
 
 def tma_view(view: View | None, dims: Shape, groups: list[list[int]]) -> View | None:

@@ -86,7 +86,6 @@ class DepthwiseWgrad(ConvStep[DepthwiseWgradConfig]):
             "dy": dy_reader(self),
             "dw": split_k.writer,
             "strips_per_split": size(strips_per_split, window.is_wide),
-            "STAGES": config.stages,
             "WHOLE": 1 if window.axes[1].targets % config.strip else config.strip,
         }
         programs = config.tile_count(window) * config.splits

@@ -5,21 +5,19 @@ from typing import Any, NamedTuple
 
 from .....graph.errors import unsupported
 from ...codegen.accessors import Space, Tiling
-from ...configs.conv import ConvConfig, can_persist, conv_work, implicit_gemm_configs
-from ...configs.conv_boxes import box_of
+from ...configs.conv import ConvConfig, can_persist, conv_box, conv_work, implicit_gemm_configs
 from ...ir.expressions import Term
 from ...ir.launch import Descriptor, Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
 from ...ir.windows import Box
 from ..gemm.split_k import SplitK
-from .addressing import box_descriptor, place_count, tma_image, tma_view, window_arguments
+from .addressing import box_descriptor, tma_image, tma_view
 from .step import NEEDS_TMA, ConvStep
 
 
-class _TmaOperands(NamedTuple):
-    x: View
-    w: View
+class _TmaFilter(NamedTuple):
+    view: View
     k_major: bool
     """Whether the filter is (group, tap, c_out, c_in), and not (group, tap, c_in, c_out)."""
 
@@ -34,7 +32,8 @@ class ImplicitGemm(ConvStep[ConvConfig]):
     def launches(self, config: ConvConfig) -> Iterable[Launch]:
         window = self.window
         result_dims = 1, window.pixels, window.groups * window.c_out
-        tiles, steps = conv_work(window, config)
+        tiles, steps = conv_work(self.problem(), config)
+        config = config.without_empty_splits(steps)
         tiles_m = tiles // (window.groups * cdiv(window.c_out, config.n))
         writer = self.image_space.writer(self.epilogue, [Tiling(1, tiles_m)] if config.splits == 1 else ())
         split_k = SplitK(result_dims, config.splits, self.arithmetic.accumulator, writer)
@@ -44,6 +43,8 @@ class ImplicitGemm(ConvStep[ConvConfig]):
             **self.mma_arguments,
             "y": split_k.writer,
             "splits": size(config.splits) if config.splits > 1 else 1,
+            # The taps of one run of channels follow each other, since they read nearly the same cache lines.
+            "INNER_TAPS": window.longest_sum // window.c_in if window.has_equal_phases else 0,
             "MERGED": self._float_groups,
             "BN": config.n,
             "BK": config.k,
@@ -63,24 +64,21 @@ class ImplicitGemm(ConvStep[ConvConfig]):
         window, native = self.window, self.arithmetic.is_fp8
         filter_space = Space(self.other_dims, [0], *self.filter_tap_groups, [1], [2], uniform=4)
         arguments = {
-            **window_arguments(window),
-            "x": self.source_reader(native),
+            **self.pointer_arguments,
             "w": filter_space.reader(self.other, native),
-            "places": place_count(window),
             "k_per_split": extent(steps * config.k, wide=window.is_wide),
             "PHASED": window.is_phased,
             "BM": config.m,
-            "XCDS": self.target.xcds,
         }
         return "implicit_gemm", tiles, arguments
 
-    def _tma_operands(self) -> _TmaOperands | None:
+    def _tma_operands(self) -> _TmaFilter | None:
+        """The filter, if TMA can fetch both it and the source."""
         view, dims = self.other.view, self.other_dims
         taps = list(range(3, len(dims)))
         k_major = tma_view(view, dims, [[0], taps, [1], [2]])
         w = k_major or tma_view(view, dims, [[0], taps, [2], [1]])
-        x = self.tma_image(self.x, self.x_dims)
-        return _TmaOperands(x, w, bool(k_major)) if x and w else None
+        return _TmaFilter(w, bool(k_major)) if w and self.tma_image(self.x, self.x_dims) else None
 
     def _tma_result(self, config: ConvConfig) -> View | None:
         """Where TMA stores the result, if it is to and can. It clips a tile at the tensor's edge, not at a group's."""
@@ -91,22 +89,20 @@ class ImplicitGemm(ConvStep[ConvConfig]):
 
     def _with_tma(self, config: ConvConfig, tiles: int, steps: int) -> tuple[str, int, dict[str, Any]]:
         window = self.window
-        if not (operands := self._tma_operands()):
+        if not (w := self._tma_operands()):
             raise unsupported(NEEDS_TMA)
         if window.groups > 1 and window.c_in % config.k:
             raise unsupported(f"the variant `tma` needs a tile_k that divides a group's {window.c_in} channels")
-        box = Box(*map(int, box_of(window, config.m, config.line)))
-        filter_block = (config.n, config.k) if operands.k_major else (config.k, config.n)
-        is_persistent = can_persist(window, config) and conv_work(window, config)[1] % config.splits == 0
+        box = Box(*map(int, conv_box(self.problem(), config)))
+        filter_block = (config.n, config.k) if w.k_major else (config.k, config.n)
+        is_persistent = can_persist(window, config) and conv_work(self.problem(), config)[1] % config.splits == 0
         arguments = {
-            **window_arguments(window, box),
-            "x": box_descriptor(operands.x, box, config.k),
-            "w": Descriptor(operands.w, (1, 1, *filter_block)),
+            **self.tma_source_arguments(box, config.k),
+            "w": Descriptor(w.view, (1, 1, *filter_block)),
             "out": None,
             "tiles": size(tiles),
             "steps_per_split": size(steps) if config.splits > 1 else steps,
-            "BOX": tuple(box),
-            "K_MAJOR": operands.k_major,
+            "K_MAJOR": w.k_major,
             "PERSISTENT": is_persistent,
         }
         if out := self._tma_result(config):

@@ -12,8 +12,18 @@ from ...fusion.steps import Step
 from ...ir.expressions import Epilogue, Expr
 from ...ir.launch import Config, Fused, Launch
 from ...ir.views import View
-from ...ir.windows import Window
-from .addressing import is_nchw, pixel_axes, source_space, spatial_groups, tma_image
+from ...ir.windows import Box, Window
+from .addressing import (
+    box_descriptor,
+    folded_image,
+    is_nchw,
+    pixel_axes,
+    place_count,
+    source_space,
+    spatial_groups,
+    tma_image,
+    window_arguments,
+)
 
 C = TypeVar("C", bound=Config)
 
@@ -37,14 +47,31 @@ class ConvStep(Step[C]):
         self.epilogue = Epilogue(dims[2])
         self.mma_types = [arithmetic.a] if self.uses_matrix_units else []
 
-    def problem(self, fits_tma: bool) -> ConvProblem:
+    def problem(self, fits_tma: bool = True) -> ConvProblem:
         contiguous = self.window.flattened if is_nchw(self.x, self.x_dims) else self.window.c_in
         loads_wide = contiguous > 0 and contiguous * self.arithmetic.bytes % NARROWEST_LOAD == 0
-        return ConvProblem(self.window, self.arithmetic, loads_wide, fits_tma)
+        return ConvProblem(self.window, self.arithmetic, loads_wide, fits_tma, self._folded_source is not None)
 
     def tma_image(self, image: Expr, dims: Shape) -> View | None:
         is_possible = self.target.has_tma and not self.window.is_wide
         return tma_image(self.window, image.view, dims) if is_possible else None
+
+    @property
+    def _folded_source(self) -> View | None:
+        image = self.tma_image(self.x, self.x_dims)
+        return image and folded_image(self.window, image)
+
+    def tma_source_arguments(self, box: Box, channels: int) -> dict[str, Any]:
+        """For `kernels.windows.load_source`."""
+        spans_stride = any(side > 1 and axis.stride > 1 for side, axis in zip(box[1:], self.window.axes))
+        image = self._folded_source if spans_stride else self.tma_image(self.x, self.x_dims)
+        assert image is not None
+        return {
+            **window_arguments(self.window, box),
+            "x": box_descriptor(image, box, channels),
+            "BOX": tuple(box),
+            "FOLDED": self.x_dims[1] if spans_stride else 0,
+        }
 
     def source_reader(self, native: bool = False) -> Fused:
         return source_space(self.window, self.x_dims).reader(self.x, native)
@@ -55,6 +82,18 @@ class ConvStep(Step[C]):
             "ACC": self.arithmetic.accumulator,
             "PRECISION": self.arithmetic.precision,
             "PROMOTE": self.arithmetic.promotes(self.target),
+        }
+
+    @property
+    def pointer_arguments(self) -> dict[str, Any]:
+        """Of the kernels without TMA. A computed operand may reach the matrix units in registers."""
+        computes = self.x.view is None or self.other.view is None
+        return {
+            **window_arguments(self.window),
+            "x": self.source_reader(self.arithmetic.is_fp8),
+            "places": place_count(self.window),
+            "AWAIT": computes and self.target.miscompiles_mma_registers,
+            "XCDS": self.target.xcds,
         }
 
     @property

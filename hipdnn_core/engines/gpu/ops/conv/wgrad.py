@@ -7,14 +7,13 @@ from typing import Any
 from .....graph.errors import unsupported
 from .....graph.tensor import DEFAULT_ALIGNMENT
 from ...codegen.accessors import Space
-from ...configs.conv import WgradConfig, wgrad_configs, wgrad_work
-from ...configs.conv_boxes import box_of
+from ...configs.conv import WgradConfig, wgrad_box, wgrad_configs, wgrad_work
 from ...ir.launch import Fused, Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
 from ...ir.windows import Box
 from ..gemm.split_k import SplitK
-from .addressing import box_descriptor, pixel_axes, place_count, window_arguments
+from .addressing import box_descriptor, pixel_axes
 from .step import NEEDS_TMA, ConvStep
 
 
@@ -37,16 +36,17 @@ class Wgrad(ConvStep[WgradConfig]):
         return wgrad_configs(self.problem(fits_tma=bool(self._tma_operands())), self.target)
 
     def launches(self, config: WgradConfig) -> Iterable[Launch]:
+        tiles, steps = wgrad_work(self.problem(), config)
+        config = config.without_empty_splits(steps)
         split_k, merged = split_wgrad(self, config.splits), self.window.merged
         filters, channels = self.epilogue.dims[:2]
-        tiles, steps = wgrad_work(self.window, config)
         with_operands = self._with_tma if config.tma else self._with_pointers
         kernel, own = with_operands(config, cdiv(steps, config.splits))
         arguments = {
             **own,
             **self.mma_arguments,
             "dw": split_k.writer,
-            "BLOCKS": (merged, filters // (self.window.groups * merged), channels),
+            "KEPT": (merged, filters // (self.window.groups * merged), channels),
             "BM": config.m,
             "BN": config.n,
             "SWAP": config.swap,
@@ -58,35 +58,31 @@ class Wgrad(ConvStep[WgradConfig]):
         """The kernel and its own arguments, for that many steps in a split."""
         window, native = self.window, self.arithmetic.is_fp8
         arguments = {
-            **window_arguments(window),
-            "x": self.source_reader(native),
+            **self.pointer_arguments,
             "dy": dy_reader(self, native),
-            "places": place_count(window),
             "k_per_split": extent(steps * config.k, wide=window.is_wide),
             "BK": config.k,
-            "XCDS": self.target.xcds,
         }
         return "wgrad", arguments
 
-    def _tma_operands(self) -> tuple[View, View] | None:
+    def _tma_operands(self) -> View | None:
+        """dY, if TMA can fetch both it and X."""
         window = self.window
         x, dy = self.tma_image(self.x, self.x_dims), self.tma_image(self.other, self.other_dims)
         group_bytes = math.gcd(window.c_in, window.c_out) * self.arithmetic.bytes
         groups_align = window.groups == 1 or group_bytes % DEFAULT_ALIGNMENT == 0
-        return (x, dy) if x and dy and groups_align else None
+        return dy if x and dy and groups_align else None
 
     def _with_tma(self, config: WgradConfig, steps: int) -> tuple[str, dict[str, Any]]:
-        if not (operands := self._tma_operands()):
+        if not (dy := self._tma_operands()):
             raise unsupported(NEEDS_TMA)
-        window, (x, dy) = self.window, operands
-        box = Box(*map(int, box_of(window, config.k, config.line)))
+        window = self.window
+        box = Box(*map(int, wgrad_box(self.problem(), config)))
         arguments = {
-            **window_arguments(window, box),
-            "x": box_descriptor(x, box, config.n),
+            **self.tma_source_arguments(box, config.n),
             "dy": box_descriptor(dy, box, config.m),
             "boxes": size(window.box_count(box)),
             "boxes_per_split": size(steps),
-            "BOX": tuple(box),
-            "TAPS": config.taps_per_tile(window),
+            "BLOCKS": config.blocks_per_tile(window),
         }
         return "wgrad_tma", arguments

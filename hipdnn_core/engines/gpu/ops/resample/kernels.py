@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from ..conv.kernels.windows import along, places_of
+from ...codegen.kernels import totals
+from ..conv.kernels.windows import along, floor_divide, places_of
 
 
 class Axis(NamedTuple):
@@ -33,14 +34,9 @@ def _tile(pixels, channels, BM: tl.constexpr, BN: tl.constexpr, NCHW: tl.constex
 
 
 @triton.jit
-def _floor_divide(a, b):
-    return (a - tl.where(a < 0, b - 1, 0)) // b
-
-
-@triton.jit
 def _first(output, axis):
     """The input of an output's first tap."""
-    return _floor_divide(output * axis.step + axis.shift, axis.denominator)
+    return floor_divide(output * axis.step + axis.shift, axis.denominator)
 
 
 @triton.jit
@@ -95,15 +91,22 @@ def resample(
     BM: tl.constexpr,
     BN: tl.constexpr,
     NCHW: tl.constexpr,
+    SPREAD: tl.constexpr,
 ):
-    """INDEX is None, or says whether a maximum's place is counted in the "window" or in the "image"."""
-    m, n, m_ok, n_ok = _tile(pixels, channels, BM, BN, NCHW)
+    """INDEX is None, or says whether a maximum's place is counted in the "window" or in the "image".
+
+    With SPREAD, which takes no INDEX, a tile is BM taps of one pixel.
+    """
+    STEPS: tl.constexpr = (TAPS + BM - 1) // BM if SPREAD else TAPS
+    m, n, m_ok, n_ok = _tile(pixels, channels, 1 if SPREAD else BM, BN, NCHW)
     image, output = places_of(m, axes)
     acc = tl.full((BN, BM) if NCHW else (BM, BN), float("-inf") if MODE == "MAXPOOL" else 0, ACC)
     NOWHERE: tl.constexpr = -2  # -1 is the place of padding
     chosen = tl.full(acc.shape, NOWHERE, pixels.dtype)
-    for flat in tl.range(0, TAPS, loop_unroll_factor=TAPS if TAPS <= 9 else 4):
-        tap, place, inside, weight = _split_tap(flat, axes), (), m_ok, tl.full((), 1, ACC)
+    for step in tl.range(0, STEPS, loop_unroll_factor=STEPS if STEPS <= 9 else 4):
+        flat = step * BM + along(tl.arange(0, BM), NCHW) if SPREAD else step
+        is_tap = flat < TAPS if SPREAD else True
+        tap, place, inside, weight = _split_tap(flat, axes), (), m_ok & is_tap, tl.full((), 1, ACC)
         for at in tl.static_range(3):
             source = _first(output[at], axes[at]) + tap[at]
             if PADDING == "EDGE_VAL_PAD":
@@ -112,19 +115,20 @@ def resample(
             if MODE == "BILINEAR":
                 weight *= _share(output[at], tap[at], tap[at], axes[at], MODE, ACC)
                 inside &= weight > 0  # or an infinity that does not count would give NaN
-            place += (source,)
+            place += (tl.maximum(source, 0),)  # no term of an address may be negative
         value = X(x, image, place[0], place[1], place[2], n, inside, True, True, True, n_ok).to(ACC)
         if MODE == "MAXPOOL":
             better = (value > acc) | ((value != value) & (acc == acc))
             if INDEX is not None:
                 better |= chosen == NOWHERE
-            if PADDING != "ZERO_PAD":
-                better &= inside
+            better &= is_tap if PADDING == "ZERO_PAD" else inside
             acc = tl.where(better, value, acc)
             where = flat if INDEX == "window" else tl.where(inside, _flat_input(place, axes), -1)
             chosen = tl.where(better, where, chosen).to(chosen.dtype)
         else:
             acc += value * weight
+    if SPREAD:
+        acc = totals.along(acc, 1 if NCHW else 0, "max" if MODE == "MAXPOOL" else "sum")
     if INDEX is None:
         Y(y, acc / _divisor(output, axes, MODE, ACC), m, n, m_ok, n_ok)
     else:
@@ -135,8 +139,8 @@ def resample(
 def _readers(place, m_ok, axis, EDGE: tl.constexpr):
     """The first and the last output that read an input, and the most that any input of the tile has."""
     window, step, shift, denominator = axis.window, axis.step, axis.shift, axis.denominator
-    low = _floor_divide((place - window + 1) * denominator - shift + step - 1, step)
-    high = _floor_divide((place + 1) * denominator - shift - 1, step)
+    low = floor_divide((place - window + 1) * denominator - shift + step - 1, step)
+    high = floor_divide((place + 1) * denominator - shift - 1, step)
     if EDGE:
         low, high = tl.where(place == 0, 0, low), tl.where(place == axis.in_size - 1, axis.out_size - 1, high)
         most = tl.max(tl.where(m_ok, high - low + 1, 0))

@@ -10,7 +10,7 @@ from .....graph.types import DataType
 from .....ops.convolution import MAX_SPATIAL_DIMS
 from .....ops.resample import Axis, axes_of, indexes_window, padding_of, resample, resample_backward
 from ...codegen.accessors import Space
-from ...configs.elementwise import TileConfig, resample_configs
+from ...configs.resample import ResampleConfig, ResampleProblem, resample_configs
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
 from ...ir.dtypes import holds
@@ -23,7 +23,7 @@ from ..conv.addressing import ONE, divisor, is_nchw, pixel_axes, pixel_count, sp
 _NO_AXIS = Record("resample.kernels.Axis", {"places": ONE})
 
 
-class Resample(Step[TileConfig]):
+class Resample(Step[ResampleConfig]):
     def __init__(self, node: Node, planner: Planner, source: TensorAttributes, result: TensorAttributes) -> None:
         self.node, self.axes, self.epilogue = node, axes_of(node), Epilogue(result.dims)
         self.values = {port: planner.read(tensor).narrowest for port, tensor in node.inputs.items()}
@@ -34,6 +34,8 @@ class Resample(Step[TileConfig]):
         self._source_space = Space(source.dims, [0], *spatial_groups(len(source.dims)), [1], uniform=4)
         self._space = Space(result.dims, pixel_axes(len(result.dims)), [1])
         self._taps = math.prod(axis.window for axis in self.axes)
+        self._can_spread = node.op is resample and "index" not in node.outputs
+        self._target = planner.target
         spans = [
             (axis.in_size + axis.window) * axis.denominator + (axis.out_size + 1) * axis.step + abs(axis.shift)
             for axis in self.axes
@@ -41,10 +43,13 @@ class Resample(Step[TileConfig]):
         largest = max(*self._space.sizes, math.prod(source.dims[2:]), self._taps, *spans)
         self.is_wide = largest >= INT32_LIMIT // 2
 
-    def choices(self) -> Sequence[TileConfig]:
-        return resample_configs(self.epilogue.dims[1], self._is_nchw)
+    def choices(self) -> Sequence[ResampleConfig]:
+        pixels, channels = self._space.sizes
+        taps = self._taps if self._can_spread else 0
+        problem = ResampleProblem(pixels, channels, self._is_nchw, self.node.op is resample_backward, taps)
+        return resample_configs(problem, self._target)
 
-    def launches(self, config: TileConfig) -> Iterable[Launch]:
+    def launches(self, config: ResampleConfig) -> Iterable[Launch]:
         node, (images, channels, *sizes) = self.node, self.epilogue.dims
         index, writer = node.get("index"), self._space.writer(self.epilogue)
         readers = {port: self._source_space.reader(value) for port, value in self.values.items()}
@@ -60,13 +65,15 @@ class Resample(Step[TileConfig]):
             "BN": config.n,
             "NCHW": self._is_nchw,
         }
-        programs = cdiv(self._space.sizes[0], config.m) * cdiv(channels, config.n)
+        spreads = config.spread and self._can_spread
+        programs = cdiv(self._space.sizes[0], 1 if spreads else config.m) * cdiv(channels, config.n)
         if node.op is resample:
-            arguments |= {"x": readers["x"], "y": writer, "TAPS": self._taps}
+            arguments |= {"x": readers["x"], "y": writer, "TAPS": self._taps, "SPREAD": spreads}
         else:
             arguments |= {"dy": readers["dy"], "chosen": readers.get("index"), "dx": writer}
         label = f"{arguments['MODE'].lower()}_{'x'.join(str(axis.window) for axis in self.axes)}"
-        yield Launch(f"resample.kernels.{node.op.name}", programs, config, arguments, label=label)
+        kernel = f"resample.kernels.{node.op.name}"
+        yield Launch(kernel, programs, config, arguments, nonnegative_offsets=True, label=label)
 
     def _argument(self, axis: Axis, written: int) -> Record:
         """A pooling's steps are compiled in. An interpolation's follow the sizes, so they are not."""

@@ -25,6 +25,7 @@ from hipdnn_core.engines.gpu.ops.conv import addressing, staging
 from hipdnn_core.engines.gpu.ops.resample import lowering as resample
 from hipdnn_core.testing import build_for, run_plan
 from hipdnn_core.testing.cases import CASES
+from hipdnn_core.testing.cases import resample as resample_cases
 from hipdnn_core.testing.cases.convolution import DIRECTIONS, Problem
 from tests.gpu_graphs import checked_plan, kernels, new_case
 
@@ -60,6 +61,7 @@ SHAPES = {
     "same": Problem((5, 40, 4, 6), (24, 40, 3, 3), (5, 24, 4, 6), (1,)),
     "flipped_groups": Problem((3, 128, 3, 4), (128, 64, 2, 3), (3, 128, 3, 3), (1, 0), (0, 1), mode=FLIPPED),
     "strided": Problem((3, 16, 7, 6), (16, 16, 3, 1), (3, 16, 2, 3), (1, 0), stride=(3, 2), dilation=(2,)),
+    "folded": Problem((3, 64, 6, 12), (16, 64, 3, 4), (3, 16, 4, 4), (2, 1), stride=(2, 3)),
     "3d": Problem((2, 16, 2, 3, 4), (16, 16, 2, 1, 2), (2, 16, 1, 3, 3)),
     "one_by_one": Problem((3, 72, 5, 5), (80, 72, 1, 1), (3, 80, 5, 5)),
 }
@@ -68,8 +70,10 @@ VARIANTS = [
     ("conv_fprop", "copy+swap+store", 1),
     ("conv_fprop", "copy", 1),
     ("conv_dgrad", "copy+store", 1),
-    ("conv_dgrad", "tma+line+swap", 3),
+    ("conv_dgrad", "tma+swap", 3),
     ("conv_wgrad", "copy+row", 2),
+    ("conv_wgrad", "tma+swap+blocks2", 1),
+    ("conv_fprop", "tma+one_tile", 2),
 ]
 
 
@@ -78,7 +82,7 @@ VARIANTS = [
 def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     knobs = {"variant": variant, "splits": splits, "tile_m": 64, "tile_n": 64, "tile_k": 32}
     launched = kernels(checked_plan(case_of(op, SHAPES[shape]), hopper, knobs))
-    assert launched[0].endswith("tma") == ("copy" in variant)
+    assert launched[0].endswith("tma") == ("copy" in variant or "tma" in variant)
     assert launched[1:] == ["reduce_split_k"] * (splits > 1)
 
 
@@ -186,17 +190,16 @@ def planned(op, problem, layout):
         (same(0, 28, 192, 192, taps=7, groups=192), "permuted"),
     ],
 )
-def test_batch_sizes_share_few_kernels(problem, layout, op, arch):
-    def sources(batch):
+def test_large_batches_share_their_code_and_others_a_few_tiles(problem, layout, op, arch):
+    def built(batch):
         resized = replace(problem, x=(batch, *problem.x[1:]), y=(batch, *problem.y[1:]))
-        steps = engine.plan_steps(planned(op, resized, layout), device, {})
-        return [kernel.entry.source for kernel in building.build_kernels(steps, device, {})]
+        return building.build_kernels(engine.plan_steps(planned(op, resized, layout), device, {}), device, {})
 
     device = find_device(f"interpreter:{arch}")
     large = 2**29 // max(math.prod(problem.x[1:]), math.prod(problem.y[1:]))
-    assert sources(large) == sources(large * 3 // 4 + 1)
-    main_kernels = {max(sources(batch), key=lambda source: len(source.text)) for batch in range(96, 256, 24)}
-    assert len(main_kernels) <= 4  # the best tile follows how many waves there are
+    assert [each.entry.source for each in built(large)] == [each.entry.source for each in built(large * 3 // 4 + 1)]
+    launches = [each.launch for batch in range(96, 256, 24) for each in built(batch)]
+    assert len({(each.config.m, each.config.n) for each in launches if each.kernel.startswith("conv")}) <= 4
 
 
 @pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad", "conv_wgrad"])
@@ -297,3 +300,16 @@ def test_channel_sums_begin_in_the_epilogue(op, knobs, hopper):
     case.output(case.graph.reduction(case.graph.abs(image), ReductionMode.ADD), (1, result[1], 1, 1), DataType.FLOAT)
     plan = checked_plan(case, hopper, {"tile_m": 32, "tile_n": 16, "splits": 1} | knobs)
     assert "splits" in knobs or plan.workspace_size < 2 * np.prod(result)  # half of what the terms would take
+
+
+@pytest.mark.parametrize("layout", ["packed", "permuted"])
+@pytest.mark.parametrize(
+    "name", ["max", "max_zero_padded", "average_without_padding", "average_edge_padded", "bilinear"]
+)
+def test_a_window_that_is_spread_over_a_tile_gives_the_same_result(name, layout, device):
+    problem, case = resample_cases.PROBLEMS[name], new_case(DataType.HALF, layout)
+    problem = replace(problem, x=(1, *problem.x[1:]), y=(1, *problem.y[1:]))
+    x = case.input(problem.x, values=-1 - case.random.random(problem.x))  # a lane without a tap must not count as 0
+    case.output(case.graph.node("resample", x=x, **problem.options)["y"], problem.y)
+    plan = checked_plan(poisoned(case, 1, (0, 1, 2, 3)), device, {"variant": "spread", "tile_m": 16})
+    assert plan.explain()[0].details["programs"] == math.prod(problem.y[2:])

@@ -116,7 +116,6 @@ def depthwise_wgrad(
     SWAP: tl.constexpr,
     ACC: tl.constexpr,
     WHOLE: tl.constexpr,
-    STAGES: tl.constexpr,
 ):
     """A program sums the weights of one step over its split's strips, and writes (split, filter, tap and channel).
 
@@ -131,19 +130,23 @@ def depthwise_wgrad(
     tap, reach = _first_tap(step // C_IN, phase, axes, FLIPPED, TAPS)
     accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * TAPS
     first = split * strips_per_split
-    for start in tl.range(first, tl.minimum(first + strips_per_split, strips), BM, num_stages=STAGES):
+    for start in range(first, tl.minimum(first + strips_per_split, strips), BM):
         m = start + along(tl.arange(0, BM), SWAP)
         image, strip = places_of(m, axes)
         place = strip[0], strip[1] * STRIP, strip[2]
         origin, m_ok = origin_of(place, axes), m < strips
         column = _read_column(x, X, image, origin, reach, channel, m_ok, n_ok, axes, (STRIP - 1) * STRIDE + TAPS, ACC)
-        for at in tl.static_range(STRIP):
+        gradients, insides = (), ()
+        for at in tl.static_range(STRIP):  # all loads come first, so that they are in flight together
             pixel, inside = pixel_of(image, (place[0], place[1] + at, place[2]), axes)
-            gradients, sums = DY(dy, pixel, n, m_ok & inside, n_ok).to(ACC), ()
+            gradients += (DY(dy, pixel, n, m_ok & inside, n_ok),)
+            insides += (inside,)
+        for at in tl.static_range(STRIP):
+            sums = ()
             for down in tl.static_range(TAPS):
-                added = accs[down] + column[at * STRIDE + down] * gradients
+                added = accs[down] + column[at * STRIDE + down] * gradients[at].to(ACC)
                 # Past the image the gradient is 0, but the source may be real, and infinite.
-                sums += (tl.where(inside, added, accs[down]) if at >= WHOLE else added,)
+                sums += (tl.where(insides[at], added, accs[down]) if at >= WHOLE else added,)
             accs = sums
     for down in tl.static_range(TAPS):
         r = tap[1] - down if FLIPPED else tap[1] + down

@@ -14,10 +14,11 @@ from ...gemm.kernels.mma import mma
 from ...gemm.kernels.scheduling import remap_xcd
 from .windows import (
     along,
+    awaited,
     box_at,
-    corner,
+    end_of_split,
     flat_tap,
-    load_box,
+    load_source,
     origin_of,
     phase_of,
     pixel_of,
@@ -30,11 +31,22 @@ from .windows import (
 
 
 @triton.jit
-def _tap_and_channel(start, gemm_k, C_IN: tl.constexpr, BK: tl.constexpr, LAST: tl.constexpr):
+def _step_at(step, C_IN: tl.constexpr, BK: tl.constexpr, INNER_TAPS: tl.constexpr):
+    """A step's tap and first channel. K runs through INNER_TAPS taps for each BK channels, and with 0 the other way."""
+    if INNER_TAPS:
+        tap, run = step % INNER_TAPS, step // INNER_TAPS
+    else:
+        tap, run = step // ((C_IN + BK - 1) // BK), step % ((C_IN + BK - 1) // BK)
+    return tap, tl.multiple_of(run * BK, BK)
+
+
+@triton.jit
+def _tap_and_channel(start, gemm_k, C_IN: tl.constexpr, BK: tl.constexpr, INNER_TAPS: tl.constexpr, LAST: tl.constexpr):
     """The tap and the channel of BK places along K, and which of them exist."""
     k = along(tl.arange(0, BK), LAST)
     if C_IN % BK == 0:
-        tap, channel, ok = start // C_IN, tl.multiple_of(start % C_IN, BK) + k, True
+        tap, first = _step_at(start // BK, C_IN, BK, INNER_TAPS)
+        channel, ok = first + k, True
     else:
         k += tl.multiple_of(start, BK)
         tap, channel, ok = k // C_IN, k % C_IN, k < gemm_k
@@ -79,6 +91,7 @@ def implicit_gemm(
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
+    INNER_TAPS: tl.constexpr,
     MERGED: tl.constexpr,
     PHASED: tl.constexpr,
     BM: tl.constexpr,
@@ -88,6 +101,7 @@ def implicit_gemm(
     ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
+    AWAIT: tl.constexpr,
     XCDS: tl.constexpr,
 ):
     """Any strides and prologues. K runs over taps and channels as one axis, so few channels waste nothing."""
@@ -103,23 +117,25 @@ def implicit_gemm(
     origin, gemm_k = origin_of(place, axes), tap_count(phase) * C_IN
     acc = tl.zeros((BN, BM) if SWAP else (BM, BN), ACC)
     first_k = split * k_per_split
-    last_k = tl.minimum(first_k + k_per_split, gemm_k)
+    last_k = end_of_split(first_k, k_per_split, gemm_k, not PHASED)
     for AGAIN in tl.static_range(2 if MERGED > 1 else 1):
         for own in range(_passes(acc, MERGED, AGAIN)):
             part = tl.zeros_like(acc)
             for start in tl.range(first_k, last_k, BK, num_stages=1 if AGAIN else None):
-                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, not SWAP)
+                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, INNER_TAPS, not SWAP)
                 reach = tap_at(index, phase, axes, FLIPPED)[1]
                 pixels = read_source(x, X, image, origin, reach, group * C_IN + channel, m_ok, ok, axes)
                 if AGAIN:
                     pixels = tl.where(_of_group(own, channel, C_IN, MERGED), pixels, tl.zeros_like(pixels))
-                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, SWAP)
+                index, channel, ok = _tap_and_channel(start, gemm_k, C_IN, BK, INNER_TAPS, SWAP)
                 t, r, s = tap_at(index, phase, axes, FLIPPED)[0]
                 weights = W(w, group, t, r, s, n, channel, n_ok & ok, True, True, True, True, True)
                 if SWAP:
                     part = mma(weights, pixels, part, PRECISION, PROMOTE)
                 else:
                     part = mma(pixels, weights, part, PRECISION, PROMOTE)
+                if AWAIT:
+                    part = awaited(part, start < last_k)
             acc = tl.where(_of_group(own, n, C_OUT, MERGED), part, acc) if AGAIN else part
     if PHASED:
         m, inside = pixel_of(image, target_of(place, phase, axes), axes)
@@ -159,8 +175,10 @@ def implicit_gemm_tma(
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
+    INNER_TAPS: tl.constexpr,
     MERGED: tl.constexpr,
     BOX: tl.constexpr,
+    FOLDED: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
     K_MAJOR: tl.constexpr,
@@ -180,11 +198,11 @@ def implicit_gemm_tma(
     STEPS: tl.constexpr = (C_IN + BK - 1) // BK
     # The epilogue counts tiles by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
+    tl.assume(steps_per_split > 0)
     turns = tl.cdiv(tiles - tl.program_id(0), tl.num_programs(0))
     for turn in tl.range(turns if PERSISTENT else 1, flatten=PERSISTENT):
         tile = tl.program_id(0) + turn * tl.num_programs(0)
         tile_n, group, phase, split, image, place = _box_tile(tile, splits, axes, TILES_N, GROUPS, BOX)
-        origin = origin_of(place, axes)
         acc = tl.zeros((BN, BM) if SWAP else (BM, BN), ACC)
         first_step, steps = split * steps_per_split, steps_per_split
         if not PERSISTENT:
@@ -193,9 +211,9 @@ def implicit_gemm_tma(
             for own in range(_passes(acc, MERGED, AGAIN)):
                 part = tl.zeros_like(acc)
                 for step in tl.range(steps, num_stages=1 if AGAIN else None):
-                    index, channel = (first_step + step) // STEPS, (first_step + step) % STEPS * BK
+                    index, channel = _step_at(first_step + step, C_IN, BK, INNER_TAPS)
                     tap, reach = tap_at(index, phase, axes, FLIPPED)
-                    pixels = load_box(x, image, origin, reach, group * C_IN + channel, BOX)
+                    pixels = load_source(x, image, place, reach, group * C_IN + channel, axes, BOX, FOLDED)
                     if AGAIN:
                         is_own = _of_group(own, channel + tl.arange(0, BK)[None, :], C_IN, MERGED)
                         pixels = tl.where(is_own, pixels, tl.zeros_like(pixels))
@@ -215,9 +233,9 @@ def implicit_gemm_tma(
         images, row = image + row % BOX[0], row // BOX[0]
         places = d + row // (BOX[2] * BOX[3]) % BOX[1], h + row // BOX[3] % BOX[2], left + row % BOX[3]
         pixel, inside = pixel_of(images, target_of(places, phase, axes), axes)
-        inside &= images < x.shape[0 if BOX[0] == 1 else 3]
+        inside &= images < x.shape[3]
         number = _part(finished // (TILES_N * GROUPS), split, splits)
         value = Y(y, acc, number, pixel, group * C_OUT + n, True, inside, n < C_OUT)
         if out is not None:
             stored = (value.T if SWAP else value).reshape(out.block_shape)
-            out.store(corner(image, place, group * C_OUT + tile_n * BN, BOX), stored)
+            out.store([d, h, left, image, group * C_OUT + tile_n * BN], stored)

@@ -1,6 +1,6 @@
 """wgrad as an implicit GEMM: M counts filters, N taps and channels, and K pixels.
 
-BLOCKS says what is kept of a tap's C_OUT by C_IN results: how many blocks on the diagonal, of how many filters and
+KEPT says what is kept of a tap's C_OUT by C_IN results: how many blocks on the diagonal, of how many filters and
 channels. They are several where groups are merged, and smaller where channels are padded. Results are written as
 (split, filter, tap and channel). With SWAP the GEMM is transposed.
 """
@@ -10,7 +10,21 @@ import triton.language as tl
 
 from ...gemm.kernels.mma import mma
 from ...gemm.kernels.scheduling import remap_xcd
-from .windows import along, box_at, flat_tap, load_box, origin_of, phase_of, places_of, read_source, tap_at, tap_count
+from .windows import (
+    along,
+    awaited,
+    box_at,
+    end_of_split,
+    flat_tap,
+    load_box,
+    load_source,
+    origin_of,
+    phase_of,
+    places_of,
+    read_source,
+    tap_at,
+    tap_count,
+)
 
 
 @triton.jit
@@ -23,10 +37,10 @@ def _add(acc, gradients, pixels, SWAP: tl.constexpr, PRECISION: tl.constexpr, PR
 
 
 @triton.jit
-def _finish(dw, DW: tl.constexpr, acc, split, group, m, tap, channel, n_ok, BLOCKS: tl.constexpr):
-    MERGED: tl.constexpr = BLOCKS[0]
-    FILTERS: tl.constexpr = BLOCKS[1]
-    CHANNELS: tl.constexpr = BLOCKS[2]
+def _finish(dw, DW: tl.constexpr, acc, split, group, m, tap, channel, n_ok, KEPT: tl.constexpr):
+    MERGED: tl.constexpr = KEPT[0]
+    FILTERS: tl.constexpr = KEPT[1]
+    CHANNELS: tl.constexpr = KEPT[2]
     if MERGED > 1:
         n_ok &= channel // CHANNELS == m // FILTERS
         channel %= CHANNELS
@@ -50,7 +64,7 @@ def wgrad(
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
-    BLOCKS: tl.constexpr,
+    KEPT: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
@@ -58,6 +72,7 @@ def wgrad(
     ACC: tl.constexpr,
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
+    AWAIT: tl.constexpr,
     XCDS: tl.constexpr,
 ):
     """Any strides and prologues."""
@@ -71,7 +86,7 @@ def wgrad(
     tap, reach = tap_at(n // C_IN, phase, axes, FLIPPED)
     acc = tl.zeros((BN, BM) if SWAP else (BM, BN), ACC)
     first_k = split * k_per_split
-    for start in range(first_k, tl.minimum(first_k + k_per_split, places), BK):
+    for start in range(first_k, end_of_split(first_k, k_per_split, places), BK):
         k = tl.multiple_of(start, BK) + along(tl.arange(0, BK), SWAP)
         image, place = places_of(k, axes)
         origin = origin_of(place, axes)
@@ -82,7 +97,9 @@ def wgrad(
             acc = mma(pixels, gradients, acc, PRECISION, PROMOTE)
         else:
             acc = mma(gradients, pixels, acc, PRECISION, PROMOTE)
-    _finish(dw, DW, acc, split, group, m, flat_tap(tap, axes), n % C_IN, n < gemm_n, BLOCKS)
+        if AWAIT:
+            acc = awaited(acc, start < places)
+    _finish(dw, DW, acc, split, group, m, flat_tap(tap, axes), n % C_IN, n < gemm_n, KEPT)
 
 
 @triton.jit
@@ -98,9 +115,10 @@ def wgrad_tma(
     C_IN: tl.constexpr,
     C_OUT: tl.constexpr,
     FLIPPED: tl.constexpr,
-    BLOCKS: tl.constexpr,
+    KEPT: tl.constexpr,
     BOX: tl.constexpr,
-    TAPS: tl.constexpr,
+    FOLDED: tl.constexpr,
+    BLOCKS: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     SWAP: tl.constexpr,
@@ -108,27 +126,30 @@ def wgrad_tma(
     PRECISION: tl.constexpr,
     PROMOTE: tl.constexpr,
 ):
-    """TMA fetches a box of pixels for each step. TAPS taps, each with its own accumulator, use one box of dY."""
-    TILES_N: tl.constexpr = (C_IN + BN - 1) // BN
+    """TMA fetches a box of pixels for each step.
+
+    A block is BN channels of one tap. BLOCKS of them, each with its own accumulator, use one box of dY.
+    """
     TILES_M: tl.constexpr = (C_OUT + BM - 1) // BM
-    rest, phase = phase_of(tl.program_id(0), axes)
-    runs = tap_count(phase) // TAPS
-    first, tile = rest % runs * TAPS, rest // runs
-    first_n, first_m = tile % TILES_N * BN, tile // TILES_N % TILES_M * BM
-    group, split = tile // (TILES_N * TILES_M) % GROUPS, tile // (TILES_N * TILES_M * GROUPS)
-    accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * TAPS
-    for box in range(split * boxes_per_split, tl.minimum(split * boxes_per_split + boxes_per_split, boxes)):
+    tile, phase = phase_of(tl.program_id(0), axes)
+    taps = tap_count(phase)
+    tiles_n = tl.cdiv(taps * ((C_IN + BN - 1) // BN), BLOCKS)
+    first_block, first_m = tile % tiles_n * BLOCKS, tile // tiles_n % TILES_M * BM
+    group, split = tile // (tiles_n * TILES_M) % GROUPS, tile // (tiles_n * TILES_M * GROUPS)
+    accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * BLOCKS
+    first_box = split * boxes_per_split
+    for box in range(first_box, end_of_split(first_box, boxes_per_split, boxes)):
         image, place = box_at(tl.cast(box, tl.int32), axes, BOX)
-        origin = origin_of(place, axes)
-        gradients = load_box(dy, image, place, (0, 0, 0), group * C_OUT + first_m, BOX)
+        gradients = load_box(dy, image, place, group * C_OUT + first_m, BOX)
         sums = ()
-        for shift in tl.static_range(TAPS):
-            reach = tap_at(first + shift, phase, axes, FLIPPED)[1]
-            pixels = load_box(x, image, origin, reach, group * C_IN + first_n, BOX)
-            sums += (_add(accs[shift], gradients, pixels, SWAP, PRECISION, PROMOTE),)
+        for at in tl.static_range(BLOCKS):
+            reach = tap_at((first_block + at) % taps, phase, axes, FLIPPED)[1]
+            channel = group * C_IN + (first_block + at) // taps * BN
+            pixels = load_source(x, image, place, reach, channel, axes, BOX, FOLDED)
+            sums += (_add(accs[at], gradients, pixels, SWAP, PRECISION, PROMOTE),)
         accs = sums
-    m, n = first_m + tl.arange(0, BM)[:, None], first_n + tl.arange(0, BN)[None, :]
-    for shift in tl.static_range(TAPS):
-        tap = flat_tap(tap_at(first + shift, phase, axes, FLIPPED)[0], axes)
-        result = accs[shift].T if SWAP else accs[shift]
-        _finish(dw, DW, result, split, group, m, tap, n, n < C_IN, BLOCKS)
+    m = first_m + tl.arange(0, BM)[:, None]
+    for at in tl.static_range(BLOCKS):
+        tap = flat_tap(tap_at((first_block + at) % taps, phase, axes, FLIPPED)[0], axes)
+        n = (first_block + at) // taps * BN + tl.arange(0, BN)[None, :]
+        _finish(dw, DW, accs[at].T if SWAP else accs[at], split, group, m, tap, n, n < C_IN, KEPT)

@@ -42,6 +42,21 @@ def along(index, LAST: tl.constexpr):
 
 
 @triton.jit
+def end_of_split(first, per_split, count, NOT_EMPTY: tl.constexpr = True):
+    """If the loop up to here could be skipped, the assembler might await each matrix instruction before the next."""
+    end = tl.minimum(first + per_split, count)
+    if NOT_EMPTY:
+        tl.assume(first < end)
+    return end
+
+
+@triton.jit
+def awaited(acc, true):
+    """A use of the accumulator ends the step's matrix instructions, before the next step overwrites their registers."""
+    return tl.where(true, acc, tl.zeros_like(acc))
+
+
+@triton.jit
 def divide(index, divisor):
     """Quotient and remainder. In 32 bits, a multiplication and a shift do for a divisor that is not compiled in."""
     count, factor, shift = divisor
@@ -69,20 +84,28 @@ def box_at(index, axes, BOX: tl.constexpr):
 
 
 @triton.jit
-def corner(image, place, channel, BOX: tl.constexpr):
-    """A box's coordinates in a descriptor of `addressing.box_descriptor`."""
-    if BOX[0] == 1:
-        at = [image, place[0], place[1], place[2], channel]
-    else:
-        at = [place[0], place[1], place[2], image, channel]
-    return at
+def load_box(x, image, place, channel, BOX: tl.constexpr):
+    """As (pixel, channel)."""
+    box = x.load([place[0], place[1], place[2], image, channel])
+    return box.reshape(BOX[0] * BOX[1] * BOX[2] * BOX[3], box.shape[4])
 
 
 @triton.jit
-def load_box(x, image, origin, reach, channel, BOX: tl.constexpr):
-    """As (pixel, channel)."""
-    box = x.load(corner(image, (origin[0] + reach[0], origin[1] + reach[1], origin[2] + reach[2]), channel, BOX))
-    return box.reshape(BOX[0] * BOX[1] * BOX[2] * BOX[3], box.shape[4])
+def floor_divide(a, b):
+    return (a - tl.where(a < 0, b - 1, 0)) // b
+
+
+@triton.jit
+def load_source(x, image, place, reach, channel, axes, BOX: tl.constexpr, FOLDED: tl.constexpr):
+    """The box that a tap of these targets reads. FOLDED is 0, or the channels of an `addressing.folded_image`."""
+    if FOLDED:
+        down, across = floor_divide(reach[1], axes[1].stride), floor_divide(reach[2], axes[2].stride)
+        source = reach[1] - down * axes[1].stride, place[1] + down, place[2] + across
+        channel += (reach[2] - across * axes[2].stride) * FOLDED
+    else:
+        d, h, w = origin_of(place, axes)
+        source = d + reach[0], h + reach[1], w + reach[2]
+    return load_box(x, image, source, channel, BOX)
 
 
 @triton.jit

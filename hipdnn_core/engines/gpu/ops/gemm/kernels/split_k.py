@@ -27,7 +27,7 @@ def reduce_split_k(
     inside = (m_ok & (n < pitch))[None, :, :]
     first = (partials + ((matrix * M + m) * pitch + n))[None, :, :]
     acc = tl.zeros((BS, BM, BN), partials.dtype.element_ty)
-    for start in tl.range(0, splits, BS, loop_unroll_factor=2):
+    for start in tl.range(0, splits, BS, loop_unroll_factor=4 if BS == 1 else 2):
         split = start + tl.arange(0, BS)[:, None, None]
         acc += tl.load(first + split * batch * M * pitch, inside & (split < splits), 0)
     C(c, tl.sum(acc, 0), c_matrix, c_m, c_n, True, m_ok, n_ok)
