@@ -309,8 +309,8 @@ class Dsink(_Summed[Config]):
 def _sdpa_backward(node: Node, planner: Planner) -> None:
     backward = Backward(operands := Operands(node, planner))
     sizes, outputs = operands.size, backward.outputs
-    kinds = {"dbias": Dbias, "dsink_token": Dsink}
-    sums: list[_Summed] = [kind(backward, port) for port, kind in kinds.items() if port in node]
+    kinds: dict[str, type[_Summed]] = {"dbias": Dbias, "dsink_token": Dsink}
+    sums = [kind(backward, port) for port, kind in kinds.items() if port in node]
     delta_scale = operands.factor("descale_o", "descale_do")
 
     add_step(planner, Dq(backward), [outputs["dq"]], backward.saved, backward.amax, backward.mask)
