@@ -202,7 +202,7 @@ class Gemm(Step[GemmConfig]):
 
     def _pointer_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any], items: int) -> Launch:
         arguments |= {
-            "a": form.a.record(form.a_space),
+            "a": form.a.left_record(form.a_space, self.target),
             "b": form.bs[0].record(form.b_space),
             "b2": form.bs[1].record(form.b_space) if form.is_dual else None,
             "K": (extent if any(each.may_run_along_k for each in (form.a, *form.bs)) else size)(form.problem.k),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .....graph.tensor import TensorAttributes
 from .....graph.types import DataType
+from .....runtime.targets import Target
 from ...codegen.accessors import Space
 from ...configs.mma import Arithmetic
 from ...fusion.planner import Planner
@@ -47,6 +48,12 @@ class Operand:
     def may_run_along_k(self) -> bool:
         """False if no load is contiguous along K, so that its factors do not matter to the code."""
         return self.view is None or len(self.view.dims) < 2 or self.view.strides[self.k_axis] == 1
+
+    def left_record(self, space: Space, target: Target, in_whole_steps: bool = True) -> Record:
+        """`record`, for the operand that reaches the matrix units through registers if it is computed."""
+        record = self.record(space, in_whole_steps)
+        waits = self.is_computed and target.miscompiles_mma_registers
+        return replace(record, fields=record.fields | {"WAITS": True}) if waits else record
 
     def record(self, space: Space, in_whole_steps: bool = True) -> Record:
         """For a space of (matrix, row, k). Bulk loads need every step to start at a multiple of its length."""

@@ -92,7 +92,7 @@ class Forward(_Grouped):
             epilogue = Epilogue((1, self.routes, problem.n))
             epilogue.stores.append((epilogue.result(accumulator), slots := temporary(epilogue.dims, accumulator)))
         arguments = self._shared_arguments(config, node["weight"].dims[0]) | {
-            "a": self.operands.a.record(Space(node["token"].dims, [], [1], [2])),
+            "a": self.operands.a.left_record(Space(node["token"].dims, [], [1], [2]), self.target),
             "b": self.operands.b.record(Space(node["weight"].dims, [0], [2], [1], uniform=1)),
             "c": _rows_and_columns(epilogue.dims).writer(epilogue),
             "filled": self.filled if self.scatters else None,
@@ -154,7 +154,9 @@ class Backward(_Grouped):
     def launches(self, config: MoeConfig) -> Iterable[Launch]:
         node = self.node
         arguments = self._shared_arguments(config, self.problem.batch) | {
-            "a": self.operands.a.record(Space(node["token"].dims, [], [2], [1]), in_whole_steps=False),
+            "a": self.operands.a.left_record(
+                Space(node["token"].dims, [], [2], [1]), self.target, in_whole_steps=False
+            ),
             "b": self.operands.b.record(Space(node["doutput"].dims, [], [2], [1]), in_whole_steps=False),
             "c": Space(self.epilogue.dims, [0], [1], [2], uniform=1).writer(self.epilogue),
             "K": size(routed_rows(node)),

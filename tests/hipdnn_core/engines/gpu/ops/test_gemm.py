@@ -219,3 +219,14 @@ def test_nvidias_assembler_keeps_a_product_whose_only_use_is_on_its_bits(op, tmp
     (tmp_path / "code").write_bytes(plan.binaries[-1].code)
     assembly = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
     assert re.search(r"GMMA\S* R[0-9]", assembly)
+
+
+def test_no_product_is_in_flight_while_a_computed_left_operand_is_loaded(tmp_path):
+    c = new_case(DataType.BFLOAT16)
+    weights = c.input((1, 512, 128), DataType.INT8, strides=(65536, 1, 512))
+    c.output(c.graph.matmul(c.input((1, 16, 512)), weights), (1, 16, 128))
+    plan = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90")), {"splits": 1}).plan
+    (tmp_path / "code").write_bytes(plan.binaries[-1].code)
+    assembly = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
+    assert re.search(r"GMMA\S* R[0-9]+, R[0-9]", assembly)
+    assert set(re.findall(r"WARPGROUP.DEPBAR.LE gsb0, (\w+)", assembly)) == {"0x0"}

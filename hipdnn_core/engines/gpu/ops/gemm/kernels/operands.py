@@ -27,6 +27,8 @@ class Operand(NamedTuple):
     BLOCK: Any = 1
     MX_FORMAT: Any = None
     """Set if the matrix units take the codes and scales as they are, with no COMPUTE."""
+    WAITS: Any = False
+    """For A: whether each step must finish before the next one loads, which could overwrite its registers."""
 
 
 @triton.jit
@@ -80,6 +82,8 @@ def k_step(acc, a, a_at, b, b_at, k0, k_end, BK: tl.constexpr, PRECISION: tl.con
     """
     if a.MX_FORMAT is None:
         acc = mma(_tile(a, a_at, k0, k_end, BK, 1), _tile(b, b_at, k0, k_end, BK, 0), acc, PRECISION, PROMOTE)
+        if a.WAITS:  # a use of the accumulator that changes nothing, and that the compiler keeps
+            acc = tl.maximum(acc, 1 - 2**31) if acc.dtype.is_int() else acc + 0.0
     else:
         a_scales = _read(a.scales, a.SCALES, a_at, k0, k_end, BK, a.BLOCK, 1)
         b_scales = _read(b.scales, b.SCALES, b_at, k0, k_end, BK, b.BLOCK, 1)
