@@ -128,7 +128,7 @@ def gradients_config(problem: LinearAttentionProblem, target: Target) -> Gradien
     config = LinearAttentionTable.of(target).gradients[problem.channel_gates]
     if problem.element_bytes > 2:
         config = replace(config, n=_MMA_ROWS, warps=_FLOAT_THREADS // target.wave_size)
-    n = power_of_two(problem.value_dim, _MMA_ROWS, config.n)
+    n = power_of_two(problem.value_dim, _MMA_ROWS, config.n // _oversize(problem) ** 2)
     return replace(config, k=min(config.k, problem.padded_key_dim), n=n)
 
 
