@@ -223,7 +223,9 @@ def dk_dv_configs(problem: AttentionProblem, target: Target, group: int) -> list
         worthwhile = group * problem.queries // (_BLOCKS_WORTH_A_SPLIT * config.m)
         return max(min(2 * target.compute_units // programs, worthwhile), 1)
 
-    listed = listed if problem.is_plain else [table.completed(_within(listed[0], 32, 64))]
+    # A mask that is read, and not drawn, leaves small heads the registers for more queries.
+    is_light = problem.kind(target) == "dropout" and problem.widest <= 64 and saves_dropout_mask(problem)
+    listed = listed if problem.is_plain else [table.completed(_within(listed[0], 64 if is_light else 32, 64))]
     return [replace(config, splits=splits(config)) for config in listed]
 
 
