@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from hipdnn_core import DataType, Device, DeviceKind, find_target
+from hipdnn_core.checking.comparison import TOLERANCES
 from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import Builder
 from hipdnn_core.testing.cases.attention_recipe import Recipe
+from tests.attention_oracle import assert_near
 
 BASE = Recipe(heads=(4, 2, 2), queries=300, keys=540, depth=(96, 96), scale=0.125)
 LENGTHS = (300, 0, 131), (70, 540, 259)
@@ -43,7 +45,10 @@ def test_matches_the_reference(name, backward, device):
         pytest.skip("needs a Hopper GPU")
     c, executable, are_gluon = built(name, backward, device, DataType.HALF if len(name) % 2 else DataType.BFLOAT16)
     assert all(are_gluon)
-    c.check(run_plan(executable, c.inputs), run_plan(build_reference(c.lowered()), c.inputs))
+    got, want = run_plan(executable, c.inputs), run_plan(build_reference(c.lowered()), c.inputs)
+    # The weights' rounding follows the size of a row, and the first rows under a causal mask are far above the rest.
+    for uid, precision in c.precisions.items():
+        assert_near(got, {uid: want[uid]}, TOLERANCES[precision])
 
 
 @pytest.mark.slow
