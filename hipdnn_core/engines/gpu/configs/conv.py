@@ -208,8 +208,6 @@ def _usable(rows: Sequence[Costed[C]], problem: ConvProblem, target: Target, set
         if not problem.loads_wide:  # each element has an address and a mask of its own
             fits &= results <= _LARGEST_PLAIN_TILE // 2
             config = replace(config, k=max(config.k // 2, 16), stages=2)
-        elif problem.window.c_in * arithmetic.bytes == NARROWEST_LOAD:  # twice the addresses of full loads
-            fits &= results <= 2 * _LARGEST_PLAIN_TILE
         if fits and (problem.fits_tma or not config.tma):
             yield row._replace(config=config)
 
