@@ -89,6 +89,9 @@ serve(
 
 _CACHE_BYTES_PER_CYCLE = 32
 """What a compute unit is taken to get from L2 while all others load too. Replay knows no such limit."""
+_INFINITY_CACHE_PARTIALS = 2**25
+"""Half of its 256 MiB."""
+_CONV_RATES = Rates(partials_per_cycle=1.5, lone_slowdown=1.5)
 _CHIPS = "gfx90a", "gfx942", "gfx950"
 _FPROP_STEPS = {  # for each tile, the cycles of a step on each of _CHIPS
     (256, 256): (9600, 4210, 3140),
@@ -127,6 +130,6 @@ for _at, _chip in enumerate(_CHIPS):
             origin=Borrowed("AITER's GEMM tiles, at the cycles that `cudnn-compat loops` replays for a 3 x 3 filter"),
             fprop=_conv_tiles(ConvConfig, _FPROP_STEPS, _at),
             wgrad=_conv_tiles(WgradConfig, _WGRAD_STEPS, _at),
-            rates=Rates(partials_per_cycle=1.5, lone_slowdown=1.5),
+            rates=_CONV_RATES if _chip == "gfx90a" else _CONV_RATES._replace(cached_partials=_INFINITY_CACHE_PARTIALS),
         ),
     )

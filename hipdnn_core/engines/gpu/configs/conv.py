@@ -26,6 +26,8 @@ _LARGEST_PLAIN_TILE = 128 * 128
 """In results, for what no table was made for. Addresses and masks need registers too."""
 _LARGEST_RAGGED_TILE = 128 * 256
 """Where one step along K has several taps, which takes more registers."""
+_NARROW_TILE = 64
+"""Loading pixels bounds such a tile, and was measured to be fastest in boxes of one pixel in many images."""
 _MOST_ACCUMULATORS = 128
 """For each thread, where a kernel keeps two sets."""
 _SMALL_PROBLEM = 2**22
@@ -95,7 +97,7 @@ class Rates(NamedTuple):
     partials_per_cycle: float = 2.2
     """Written and read again, for each compute unit."""
     cached_partials: int = 4_500_000
-    """Those beyond so many go to device memory, and cost three times as much."""
+    """Those beyond so many go to device memory, and cost four times as much."""
     pipeline_fill: int = 5000
     """What a tile costs more in a program that was meant to be persistent and cannot be."""
     lone_slowdown: float = 1.3
@@ -131,9 +133,12 @@ class _Work(NamedTuple):
 
 
 def conv_box(problem: ConvProblem, config: ConvConfig) -> Box:
-    """Past a pixel's channels, a folded view has the next pixel's and not zeros."""
-    spans_strides = problem.folds_strides and problem.window.c_in % config.k == 0
-    return box_of(problem.window, config.m, spans_strides)
+    window = problem.window
+    if config.n <= _NARROW_TILE and not config.swap and window.taps > 1 and window.batch % config.m == 0:
+        return Box(images=config.m)
+    # Past a pixel's channels, a folded view has the next pixel's and not zeros.
+    spans_strides = problem.folds_strides and window.c_in % config.k == 0
+    return box_of(window, config.m, spans_strides)
 
 
 def wgrad_box(problem: ConvProblem, config: WgradConfig) -> Box:
@@ -230,9 +235,8 @@ def _conv_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[floa
         ends = row.ends
         if config.tma and row.resident == 1 and not can_persist(window, config):
             ends += table.rates.pipeline_fill
-        yield _estimate(
-            row._replace(config=config, ends=ends), work, window.pixels * window.groups * window.c_out, target
-        )
+        results = window.pixels * window.groups * window.c_out
+        yield _estimate(row._replace(config=config, ends=ends), work, results, target)
 
 
 def _wgrad_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[float, WgradConfig]]:
@@ -294,6 +298,6 @@ def _cycles(costs: _Costs, step: float, tiles: int, steps: int, results: int, sp
         waves += rates.lone_slowdown - 1
     cycles = waves * (cdiv(steps, splits) * step + costs.ends)
     if splits > 1:
-        partials = splits * results + 2 * max(splits * results - rates.cached_partials, 0)
+        partials = splits * results + 3 * max(splits * results - rates.cached_partials, 0)
         cycles += rates.split_cycles + partials / (rates.partials_per_cycle * costs.units)
     return cycles

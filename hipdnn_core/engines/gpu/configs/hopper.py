@@ -80,7 +80,7 @@ _WGRAD_TILES = (
     Costed(WgradConfig(128, 128, 64, tma=True, blocks=2, warps=8, stages=4), 1270, 5000),
     Costed(WgradConfig(128, 128, 64, tma=True, stages=6), 590, 2500),
     Costed(WgradConfig(128, 64, 64, tma=True, stages=8), 390, 1400),
-    Costed(WgradConfig(128, 64, 64, tma=True, swap=True, blocks=3, stages=4), 940, 4000),
+    Costed(WgradConfig(128, 64, 64, tma=True, swap=True, blocks=3, stages=4), 985, 4000),
     Costed(WgradConfig(64, 64, 64, tma=True, blocks=3, stages=3), 720, 1400, 2),
     Costed(WgradConfig(256, 128, 64, warps=8, stages=4), 1600, 4700),
     Costed(WgradConfig(128, 128, 64, stages=3), 950, 1700, 2),

@@ -57,12 +57,12 @@ def copies_always_pay(monkeypatch):
     monkeypatch.setattr(staging, "_LEAST_WORK", 0)
 
 
-SHAPES = {
+SHAPES = {  # in each direction K is over 32, or there would be nothing to split
     "same": Problem((5, 40, 4, 6), (24, 40, 3, 3), (5, 24, 4, 6), (1,)),
-    "flipped_groups": Problem((3, 128, 3, 4), (128, 64, 2, 3), (3, 128, 3, 3), (1, 0), (0, 1), mode=FLIPPED),
-    "strided": Problem((3, 16, 7, 6), (16, 16, 3, 1), (3, 16, 2, 3), (1, 0), stride=(3, 2), dilation=(2,)),
+    "flipped_groups": Problem((4, 128, 3, 4), (128, 64, 2, 3), (4, 128, 3, 3), (1, 0), (0, 1), mode=FLIPPED),
+    "strided": Problem((6, 16, 7, 6), (40, 16, 3, 1), (6, 40, 2, 3), (1, 0), stride=(3, 2), dilation=(2,)),
     "folded": Problem((3, 64, 6, 12), (16, 64, 3, 4), (3, 16, 4, 4), (2, 1), stride=(2, 3)),
-    "3d": Problem((2, 16, 2, 3, 4), (16, 16, 2, 1, 2), (2, 16, 1, 3, 3)),
+    "3d": Problem((4, 16, 2, 3, 4), (16, 16, 2, 1, 2), (4, 16, 1, 3, 3)),
     "one_by_one": Problem((3, 72, 5, 5), (80, 72, 1, 1), (3, 80, 5, 5)),
 }
 VARIANTS = [
