@@ -82,6 +82,12 @@ def test_the_kernels_match_the_oracle_at_a_models_sizes(family, suffix, dtype, d
     check(family + suffix, problem, device, dtype)
 
 
+@pytest.mark.parametrize("op", ["gdn_summary", "kda_summary"])
+def test_a_transition_keeps_its_precision_as_it_decays(op):
+    """Over a chunk of 64 it falls far below fp16's range."""
+    check(op, Problem((64,), (1, 1, 1), options=NORM, log_decay=-0.4), find_device("interpreter:sm_90"))
+
+
 @pytest.mark.parametrize("op", ["gdp", "gdp_bwd"])
 def test_the_updates_of_a_token_may_have_an_axis_of_their_own(op, engine):
     def by_token(values):

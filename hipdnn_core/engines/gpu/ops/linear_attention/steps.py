@@ -265,8 +265,13 @@ class Chunks:
             views["spans"] = self._spans(x)
         self.record, inputs = Record(f"{KERNELS}.common.Chunks", {**views, "SIZE": chunk}), x.record
 
+        # fp16 keeps three bits more than bfloat16, and T's entries that matter are near 1. But a transition is made of
+        # those that have decayed, which need bfloat16's range.
+        inverse_type = x.dtype if x.dtype.bits > 16 or "transition" in r.node else DataType.HALF
+
         def describe(config: configs.PrepareConfig) -> tuple[int, Arguments]:
-            return self.count, {"x": inputs, "chunks": self.record, "BK": min(config.k, problem.padded_key_dim)}
+            depth = min(config.k, problem.padded_key_dim)
+            return self.count, {"x": inputs, "chunks": self.record, "BK": depth, "INVERSE_TYPE": inverse_type}
 
         step = Kernel(f"{KERNELS}.prepare.prepare", configs.prepare_config(problem, x.target), describe, x.dtype)
         x.planner.add(step, writes=list(views.values()))

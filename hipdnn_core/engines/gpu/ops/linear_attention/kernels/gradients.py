@@ -212,7 +212,9 @@ def chunk_gradients(x, chunks, kept, out, do, DO: tl.constexpr, BK: tl.constexpr
             if x.ERASES:
                 db = dot(d_erases, k, db)
                 dk = dot(tl.trans(d_erases), b, dk)
-            d_gates = tl.cumsum(tl.sum(q * dq + b * db - k * dk, 1), 0, reverse=True)[:, None] + d_total
+            # k dk is summed as it is in d_total, so that the two cancel exactly for a single token.
+            d_rows = tl.sum(q * dq + b * db, 1) - tl.sum(k * dk, 1)
+            d_gates = tl.cumsum(d_rows, 0, reverse=True)[:, None] + d_total
             out.D_LOG_DECAY(out.d_log_decay, d_gates, tokens, head, block, is_decayed(x, rows, rows < end), True, True)
 
         dq = (dq + diagonal * k) * x.scale

@@ -97,12 +97,8 @@ def _sum_of_squares(block):
 
 
 @triton.jit
-def prepare(x, chunks, BK: tl.constexpr):
-    """Fills `chunks`. The GEMMs take q and k as they lie in memory; norms, scale and beta are factors of rows.
-
-    T is computed in fp16, which keeps three bits more than bfloat16: its entries are near 1 unless the recurrence
-    itself diverges.
-    """
+def prepare(x, chunks, BK: tl.constexpr, INVERSE_TYPE: tl.constexpr):
+    """Fills `chunks`. The GEMMs take q and k as they lie in memory; norms, scale and beta are factors of rows."""
     SIZE: tl.constexpr = chunks.SIZE
     index = tl.program_id(0)
     head = index % x.heads
@@ -162,7 +158,7 @@ def prepare(x, chunks, BK: tl.constexpr):
         scores = (scores * between * q_norm[:, None]).to(x.TYPE)
         if x.ERASES:
             lower = tl.where(i > j, erases * between * (beta * k_norm)[:, None], 0.0)
-            inverse = _inverted(lower, i, j, SIZE, tl.float32 if tl.float32 == x.TYPE else tl.float16).to(x.TYPE)
+            inverse = _inverted(lower, i, j, SIZE, INVERSE_TYPE).to(x.TYPE)
             tl.store(tile(chunks.inverse, index, i, j, SIZE, SIZE), inverse)
             if x.Q is not None:
                 scores = dot(scores, inverse).to(x.TYPE)
