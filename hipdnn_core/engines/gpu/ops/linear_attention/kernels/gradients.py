@@ -1,7 +1,7 @@
 """The inputs' gradients, for every chunk and head at once, from what the two scans kept.
 
 The gradient of the running gate G is q dq + b db - k dk. Under a steep decay its terms nearly cancel, so both sides use
-the same rounded operands, and the diagonal, which cancels entirely, is left out.
+the same rounded operands, and what cancels entirely is left out: the diagonal, and the last row's write.
 """
 
 from typing import Any, NamedTuple
@@ -185,10 +185,12 @@ def chunk_gradients(x, chunks, kept, out, do, DO: tl.constexpr, BK: tl.constexpr
         dq *= from_start
         db *= -from_start
         dk *= to_end
+        is_last = (rows == end - 1) | (i == SIZE - 1)
 
         if x.CHANNEL_GATES:
-            d_total = tl.sum(k * dk, 0, keep_dims=True) + decay * d_decay
-            d_running = q * dq + b * db - k * dk
+            written = tl.where(is_last, 0.0, k * dk)
+            d_total = tl.sum(written, 0, keep_dims=True) + decay * d_decay
+            d_running = q * dq + b * db - written
             for level in range(levels_of(SIZE)):  # the way back through `prepare._channel_gated`
                 to_middle = decay_over(chunks, TO_MIDDLE + level, gates)
                 late = is_late(i, level)
@@ -206,14 +208,13 @@ def chunk_gradients(x, chunks, kept, out, do, DO: tl.constexpr, BK: tl.constexpr
             d_gates = tl.cumsum(d_running, 0, reverse=True) + d_total
             out.D_LOG_DECAY(out.d_log_decay, d_gates, rows, head, keys, rows < end, True, keys < x.KEY_DIM)
         else:
-            d_total = tl.sum(tl.sum(k * dk, 1)) + decay * tl.sum(d_decay)
+            d_total = tl.sum(tl.where(is_last, 0.0, tl.sum(k * dk, 1, keep_dims=True))) + decay * tl.sum(d_decay)
             dq = dot(d_scores, k, dq)
             dk = dot(tl.trans(d_scores), q, dk)
             if x.ERASES:
                 db = dot(d_erases, k, db)
                 dk = dot(tl.trans(d_erases), b, dk)
-            # k dk is summed as it is in d_total, so that the two cancel exactly for a single token.
-            d_rows = tl.sum(q * dq + b * db, 1) - tl.sum(k * dk, 1)
+            d_rows = tl.sum(q * dq + b * db - tl.where(is_last, 0.0, k * dk), 1)
             d_gates = tl.cumsum(d_rows, 0, reverse=True)[:, None] + d_total
             out.D_LOG_DECAY(out.d_log_decay, d_gates, tokens, head, block, is_decayed(x, rows, rows < end), True, True)
 
