@@ -133,6 +133,9 @@ class _Translation:
         if method == "pointwise":
             method = _POINTWISE_NAMES[node.attr("operation")]
             operands = [arguments.pop(port) for port in node.inputs]
+            is_clipped = method == "relu_backward" and "relu_upper_clip" in arguments
+            if is_clipped and not arguments.pop("relu_excludes_upper_clip", False):
+                raise TypeError(f"{method} passes no gradient at the upper clip itself")
         elif method.startswith("sdpa"):
             method = self._adapt_attention(node, arguments)
         elif method == "slice":

@@ -45,7 +45,7 @@ def activation_gradients(c: Builder) -> None:
     dy, x = c.input(DIMS), c.input(DIMS)
     for method in ACTIVATIONS:
         c.output(getattr(c.graph, f"{method}_backward")(dy, x), DIMS)
-    c.output(c.graph.relu_backward(dy, x, **_CLIPPED), DIMS)
+    c.output(c.graph.relu_backward(dy, x, **_CLIPPED, relu_excludes_upper_clip=True), DIMS)
     c.output(c.graph.swish_backward(dy, x, swish_beta=1.5), DIMS)
 
 

@@ -74,6 +74,9 @@ def in_this_process(function, tasks, jobs, timeout, spoils_worker):
 
 @pytest.fixture
 def cuda(small, monkeypatch):
+    # A card changes these for its whole process, which here is the other tests' too.
+    monkeypatch.setattr(torch.backends.cuda, "enable_cudnn_sdp", lambda enabled: None)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
     fake = FakeCuda(monkeypatch)
     machine = {"platform": "CUDA", "gpus": [{"name": "Stand-in"}], "packages": {}}
     monkeypatch.setattr(measuring, "_card", lambda ordinal: fake.card)

@@ -35,7 +35,7 @@ PROGRAMS = {
         from cudnn.graph import jit
         made = cudnn.pygraph(sm_count=4)  # differs cudnn.pygraph(sm_count)
         made.conv_fprop(x, w, padding=[1, 1], name="c").set_output(True)
-        made.gdn(q)  # unsupported graph.gdn
+        made.winograd(q)  # unsupported graph.winograd
         made.sdpa(q, k, v,
             key_mask=m)  # unsupported graph.sdpa(key_mask)
         made.mine = 1
@@ -45,13 +45,13 @@ PROGRAMS = {
             wrapped.set_io_tuples([], [])
             wrapped.made_up()  # unsupported graph.made_up
         def helper(graph, typed: cudnn.pygraph, model):
-            graph.kda(q)  # unsupported graph.kda
+            graph.kda(q), graph.sdpa(q, key_mask=m)  # unsupported graph.sdpa(key_mask)
             graph.replay(), model.kda(q), model.add(1, alpha=2)
             model.sdpa(q, key_mask=m)  # unsupported graph.sdpa(key_mask)
             typed.serialize()  # differs graph.serialize
         class Layer:
             def run(self):
-                self.plan.mamba2(x)  # unsupported graph.mamba2
+                self.plan.sdpa(x, key_mask=m)  # unsupported graph.sdpa(key_mask)
             def __init__(self):
                 self.plan = cudnn.pygraph()
     """,
@@ -141,7 +141,7 @@ PROGRAMS = {
         import torch, graph
         from torch.backends import cudnn
         from . import cudnn as local
-        cudnn.benchmark, local.NSA, graph.gdn(), torch.cuda.get_device_capability()
+        cudnn.benchmark, local.NSA, graph.winograd(), torch.cuda.get_device_capability()
     """,
 }
 
