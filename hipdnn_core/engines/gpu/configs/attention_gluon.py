@@ -27,7 +27,6 @@ class GluonConfig(Config):
     gluon: bool = flag()
     consumers: int = flag(2)
     persistent: bool = flag()
-    overlap: bool = flag()
 
     @property
     def m(self) -> int:
@@ -45,7 +44,7 @@ def gluon_forward_configs(problem: AttentionProblem, target: Target) -> list[Glu
     config = GluonConfig(128 if problem.head_dim_v <= 128 else 64, stages=2)
     three = GluonConfig(64, stages=4, consumers=3)  # with small heads the softmax takes longer than the GEMMs
     pads_little = _padded(problem.queries, three) * 20 <= _padded(problem.queries, config) * 21
-    if problem.widest <= 96 and not problem.is_causal and pads_little:
+    if 64 < problem.widest <= 96 and not problem.is_causal and pads_little:
         config = three
     return _if_it_pays(config, problem, target, problem.heads, problem.queries, problem.keys)
 

@@ -65,7 +65,6 @@ class Forward(Step[ForwardConfig | GluonConfig]):
             "in_flight": size(heads_in_flight(scores.problem, target, heads, blocks, sizes.keys // self.group)),
             "sink": self.sink,
             "CONSUMERS": config.consumers,
-            "OVERLAP": config.overlap,
         }
         return scores.gluon_launch("gluon_forward.sdpa_fwd_gluon", heads * blocks, config, arguments)
 

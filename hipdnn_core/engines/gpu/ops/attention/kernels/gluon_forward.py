@@ -1,6 +1,7 @@
 """Attention's forward pass, warp-specialized as in FlashAttention-3.
 
-A consumer starts the next block's Q K^T and the last block's P V together, and does the softmax while the second runs.
+A consumer starts the next block's Q K^T and the last block's P V together, and its softmax runs beside the other
+consumers' GEMMs. ptxas moves the wait for P V above the softmax; holding it back gained nothing.
 Masks, scores, the softmax and the stores are those of the portable kernel in `forward`.
 """
 
@@ -31,7 +32,6 @@ class Work(NamedTuple):
     BM: Any
     BN: Any
     RETREAT: Any
-    OVERLAP: Any
 
 
 @gluon.jit
@@ -85,9 +85,6 @@ def _attend(scores, work, q, number, sequence, head, m0, low, high, acc, row_max
         pipeline.release(work.k_ring, number + 1)
         is_edge = (n0 < inner_low) | (n0 >= inner_high)
         p, row_max, row_sum, alpha = _weights(scores, work, sequence, head, m0, n0, is_edge, qk, row_max, row_sum)
-        if work.OVERLAP:
-            row_sum = gl.inline_asm_elementwise("", "=r,0", [row_sum], gl.float32, False, 1)
-            pipeline.take(work.v_ring, number)
         acc = pipeline.all_awaited(started_pv, 0)
         pipeline.release(work.v_ring, number)
         weights = p.to(q[0].dtype)
@@ -171,7 +168,6 @@ def sdpa_fwd_gluon(
     BN: gl.constexpr,
     STAGES: gl.constexpr,
     RETREAT: gl.constexpr,
-    OVERLAP: gl.constexpr,
 ):
     """The programs share the `tiles`, of ROWS queries for each of the CONSUMERS. RETREAT is as in `forward`."""
     DTYPE: gl.constexpr = k.descriptors[0].dtype
@@ -180,6 +176,6 @@ def sdpa_fwd_gluon(
     v_ring = pipeline.ring(v, DTYPE, BN, STAGES, CONSUMERS)
     _specialize(  # an assignment would turn the record's constants into tensors
         scores,
-        Work(q, k, v, q_ring, k_ring, v_ring, tiles, in_flight, sink, SINK, CONSUMERS * ROWS, BN, RETREAT, OVERLAP),
+        Work(q, k, v, q_ring, k_ring, v_ring, tiles, in_flight, sink, SINK, CONSUMERS * ROWS, BN, RETREAT),
         results,
     )
