@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
     """How a kernel cuts one group of a `Space`. It calls the writer once for each tile, and none is empty."""
 
     group: int
-    count: int
+    tiles: int
     length: int = 0
     """Tile t has the coordinates from t * length on. If this is 0, the kernel passes t as its first coordinate."""
 
