@@ -179,8 +179,9 @@ class Executable(Shared):
     def _changed(self, changes: Changes) -> "Executable":
         if known := self._variants.get(changes):
             return known
-        # The origin's variant has classes of sizes of its own, but would undo a change of dims.
-        if self._origin and not self._token_scales and (origin := self._origin[0]()):
+        # The origin's variant has classes of sizes of its own, but resizing it would undo a change of sizes.
+        keeps_sizes = all(name not in ("dims", "strides") for _, name, _ in changes)
+        if keeps_sizes and self._origin and (origin := self._origin[0]()):
             late = origin._changed(changes)._resized(self._origin[1])
             if late.plan.workspace_size <= self.plan.workspace_size:
                 return self._kept(changes, late)

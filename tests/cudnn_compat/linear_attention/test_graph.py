@@ -61,6 +61,23 @@ def test_strides_come_from_the_buffers_and_the_state_is_overwritten(lengths, dev
     assert rms_error(bound["initial_state"].cpu(), want["final_state"]) < 2e-2
 
 
+def test_strides_come_from_the_buffers_under_overridden_shapes_too(device):
+    place = "cuda" if device.kind is DeviceKind.GPU else "cpu"
+    graph, inputs, (o, *_) = declared("gdn", Problem((9, 7), inputs=""), use_qk_l2norm=True)
+    graph.build([cudnn.heur_mode.A])
+    values = draw_inputs("gdn", Problem((5, 6), inputs=""), np.random.default_rng(0))
+    types = {"cu_seqlens": torch.int32, **dict.fromkeys("qkv", torch.bfloat16)}
+    bound = {port: torch.tensor(x, dtype=types.get(port, torch.float32), device=place) for port, x in values.items()}
+    got = torch.full_like(bound["v"], torch.nan)
+    pack = {inputs[port].get_uid(): x for port, x in bound.items()} | {o.get_uid(): got}
+    shapes, strides = [list(x.shape) for x in pack.values()], [list(x.stride()) for x in pack.values()]
+    pack[inputs["v"].get_uid()] = torch.stack([bound["v"], -bound["v"]], 1)[:, 0]
+    workspace = torch.empty(graph.get_workspace_size(), dtype=torch.uint8, device=place)
+    graph.execute(pack, workspace, override_uids=list(pack), override_shapes=shapes, override_strides=strides)
+    want = expected("gdn", {port: x.cpu().double() for port, x in bound.items()}, {"use_qk_l2norm": True})
+    assert rms_error(got.cpu().double(), want["o"]) < 2e-2
+
+
 STATE = (3, 2, 16, 16)
 PRECEDING = {"preceding_state_update": STATE, "preceding_transition": STATE}
 
