@@ -9,7 +9,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from . import backward, pipeline, rows, scoring
-from .pipeline import COALESCED, ROWS, mma_layout, per_column, per_row
+from .pipeline import COALESCED, ROWS, block_start, mma_layout, per_column, per_row
 
 _CONSUMERS = gl.constexpr(2)
 _TILE = gl.constexpr(2 * ROWS)
@@ -34,11 +34,6 @@ class Work(NamedTuple):
 
 
 @gluon.jit
-def _start(work, block_start, length):
-    return gl.minimum(block_start, length - work.BN) if work.RETREAT else gl.multiple_of(block_start, work.BN)
-
-
-@gluon.jit
 def _write(x, acc, batch, head, first, length, most):
     row = first + gl.arange(0, ROWS, per_row(COALESCED))[:, None]
     rows.write(x, pipeline.converted(acc, COALESCED), batch, head, row, length, most)
@@ -53,8 +48,8 @@ def _produce_for_dq(scores, work):
         pipeline.put_kept(work.do_ring, turn, work.do, sequence.batch, head, m0)
         k_base, v_base = rows.base_of(work.k, sequence.batch), rows.base_of(work.v, sequence.batch)
         for n0 in range(low, high, work.BN):
-            pipeline.put(work.k_ring, number, work.k, k_base, head, _start(work, n0, sequence.keys))
-            pipeline.put(work.v_ring, number, work.v, v_base, head, _start(work, n0, sequence.keys))
+            pipeline.put(work.k_ring, number, work.k, k_base, head, block_start(work, n0, sequence.keys))
+            pipeline.put(work.v_ring, number, work.v, v_base, head, block_start(work, n0, sequence.keys))
             number += 1
 
 
@@ -77,7 +72,7 @@ def _consume_for_dq(scores, chain, work, o, stats, wide_do, dq, OWN: gl.constexp
             k = pipeline.take(work.k_ring, number)
             started_qk = pipeline.start_inner(q, k)
             started_dp = pipeline.start_inner(do, pipeline.take(work.v_ring, number))
-            column = _start(work, n0, sequence.keys) + gl.arange(0, BN, per_column(LAYOUT))[None, :]
+            column = block_start(work, n0, sequence.keys) + gl.arange(0, BN, per_column(LAYOUT))[None, :]
             edge = scoring.is_edge(scores, sequence, m0, m0 + ROWS, n0, n0 + BN)
             qk = pipeline.awaited(started_qk, len(do))
             p = backward.probabilities(scores, sequence, qk, lse, edge, head, row, column, n0, work.RETREAT, False)
@@ -170,7 +165,7 @@ def _produce_for_dk_dv(scores, chain, work, saved):
         first_saved, _ = backward.saved_rows(scores, chain, sequence)
         for step in range(blocks * work.k.GROUP):
             head, m0 = _block_of_queries(work, step, first_head, low, blocks)
-            start = _start(work, m0, sequence.queries)
+            start = block_start(work, m0, sequence.queries)
             row = start + gl.arange(0, work.BN, _ONE_WARP)
             at, ok = backward.saved_at(chain, first_saved, head, row), (row >= m0) & (row < sequence.queries)
             lse, delta = gl.load(at, ok, 0.0), gl.load(at + 1, ok, 0.0)
@@ -205,7 +200,7 @@ def _consume_for_dk_dv(scores, chain, work, saved, dk, dv, OWN: gl.constexpr):
             do = pipeline.take(work.do_ring, number)
             if HAS_DK:
                 started_dp = pipeline.start_inner(v, do)
-            row = _start(work, m0, sequence.queries) + gl.arange(0, BN, per_column(LAYOUT))[None, :]
+            row = block_start(work, m0, sequence.queries) + gl.arange(0, BN, per_column(LAYOUT))[None, :]
             edge = scoring.is_edge(scores, sequence, m0, m0 + BN, n0, n0 + ROWS)
             lse = saved[0].index(slot).load(per_column(LAYOUT))[None, :]
             qk = pipeline.awaited(started_qk, len(v) if HAS_DK else 0)

@@ -11,7 +11,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from . import forward, pipeline, rows, scoring, softmax
-from .pipeline import COALESCED, ROWS, mma_layout, per_column, per_row
+from .pipeline import COALESCED, ROWS, block_start, mma_layout, per_column, per_row
 from .scoring import HIDDEN
 from .softmax import LOWEST
 
@@ -35,11 +35,6 @@ class Work(NamedTuple):
 
 
 @gluon.jit
-def _first_key(work, sequence, n0):
-    return gl.minimum(n0, sequence.keys - work.BN) if work.RETREAT else gl.multiple_of(n0, work.BN)
-
-
-@gluon.jit
 def _produce(scores, work):
     BN: gl.constexpr = work.BN
     number = 0
@@ -48,19 +43,19 @@ def _produce(scores, work):
         k_base, v_base = rows.base_of(work.k, sequence.batch), rows.base_of(work.v, sequence.batch)
         # K runs a block ahead of V, as the consumers do.
         if low < high:
-            pipeline.put(work.k_ring, number, work.k, k_base, head, _first_key(work, sequence, low))
+            pipeline.put(work.k_ring, number, work.k, k_base, head, block_start(work, low, sequence.keys))
         pipeline.put_kept(work.q_ring, turn, work.q, sequence.batch, head, m0)
         for n0 in range(low, high, BN):
             if n0 + BN < high:
-                pipeline.put(work.k_ring, number + 1, work.k, k_base, head, _first_key(work, sequence, n0 + BN))
-            pipeline.put(work.v_ring, number, work.v, v_base, head, _first_key(work, sequence, n0))
+                pipeline.put(work.k_ring, number + 1, work.k, k_base, head, block_start(work, n0 + BN, sequence.keys))
+            pipeline.put(work.v_ring, number, work.v, v_base, head, block_start(work, n0, sequence.keys))
             number += 1
 
 
 @gluon.jit
 def _weights(scores, work, sequence, head, m0, n0, is_edge, qk, row_max, row_sum):
     row = m0 + gl.arange(0, ROWS, per_row(qk.type.layout))[:, None]
-    column = _first_key(work, sequence, n0) + gl.arange(0, work.BN, per_column(qk.type.layout))[None, :]
+    column = block_start(work, n0, sequence.keys) + gl.arange(0, work.BN, per_column(qk.type.layout))[None, :]
     s = scoring.score(scores, qk, sequence.batch, head, row, column, row < sequence.queries)
     if is_edge:
         s = gl.where(scoring.visible(scores, sequence, row, column, n0, work.RETREAT, False), s, HIDDEN)

@@ -213,6 +213,12 @@ def all_awaited(started, LATER: gl.constexpr):
 
 
 @gluon.jit
+def block_start(work, first, length):
+    """Where a streamed block is fetched from. With RETREAT, a last one moves back to end with the sequence."""
+    return gl.minimum(first, length - work.BN) if work.RETREAT else gl.multiple_of(first, work.BN)
+
+
+@gluon.jit
 def turns(tiles):
     """How many of the tiles this program takes."""
     rounds = tiles // gl.num_programs(0)
