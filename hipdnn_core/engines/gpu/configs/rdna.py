@@ -3,7 +3,6 @@
 from .attention import AttentionTable, DkDvConfig, DqConfig, ForwardConfig
 from .conv import ConvTable, Costed, Rates, WgradConfig
 from .elementwise import ElementwiseTable
-from .linear_attention import GradientsConfig, LinearAttentionTable, PrepareConfig, RowsConfig
 from .mma import MmaTable, Tile
 from .moe import MoeTable
 from .reduce import ReductionTable
@@ -59,19 +58,6 @@ serve(
         },
         decode_programs=4,
         common={"branchless": True, "half_up": True},
-    ),
-)
-
-serve(
-    "rdna",
-    LinearAttentionTable(
-        origin=_FROM_HOPPER,
-        chunk=16,
-        prepare=(PrepareConfig(64, warps=1), PrepareConfig(32, warps=1)),
-        gradients=(GradientsConfig(64, 16), GradientsConfig(64, 16)),
-        scan=RowsConfig(16),
-        widest_scan=(16, 16),
-        state_per_thread=16,
     ),
 )
 
