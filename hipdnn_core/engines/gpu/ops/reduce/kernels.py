@@ -70,6 +70,13 @@ def _persistent_round(
 
 
 @triton.jit
+def _spread(index, BM: tl.constexpr, BN: tl.constexpr, IS_INNERMOST: tl.constexpr):
+    """A load of one row or column along the innermost axis has a layout of its own, and the compiler would move whole
+    tiles there through shared memory. With the tile's shape, the load gets the tile's layout."""
+    return tl.broadcast_to(index, (BM, BN)) if IS_INNERMOST else index
+
+
+@triton.jit
 def _rows_of(run, tile, rows, BM: tl.constexpr):
     within = tile * BM + tl.arange(0, BM)[:, None]
     return run * rows + within, within < rows
@@ -105,8 +112,7 @@ def persistent_reduction(
         n = k * BN + tl.arange(0, BN)[None, :]
         ns += (n,)
         ns_ok += (n < columns if MASK_TAIL and k == K - 1 else tl.full((1, BN), True, tl.int1),)
-        # With the tile's shape, a load gets the tile's layout and need not pass through shared memory.
-        of_columns += (COLUMN(column, program, tl.broadcast_to(n, (BM if SPREAD else 1, BN)), True, ns_ok[k]),)
+        of_columns += (COLUMN(column, program, _spread(n, BM, BN, SPREAD), True, ns_ok[k]),)
     sums = _start(DOWN_HOW, TYPE, BM, BN)
     shares = ()
     for _ in tl.static_range(K):
@@ -132,7 +138,7 @@ def persistent_reduction(
         grown = ()
         for k in tl.static_range(K):
             if Y is not None:
-                Y(y, known, of_columns[k], elements[k], m, ns[k], m_ok, ns_ok[k])
+                Y(y, known, of_columns[k], elements[k], m, _spread(ns[k], BM, BN, SPREAD), m_ok, ns_ok[k])
             if DOWN is not None:
                 terms = DOWN(down, known, of_columns[k], elements[k], m, ns[k], m_ok, ns_ok[k])
                 grown += (_take(shares[k], terms, m_ok, DOWN_HOW),)
@@ -172,7 +178,7 @@ def _looped_round(
             running = _take(running, F(f, of_row, of_column, elements, m, n, m_ok, n_ok), n_ok, HOW)
             if Y is not None:
                 Y(y, of_row, of_column, elements, m, n, m_ok, n_ok)
-    return of_row + _finish(running, 1, HOW)
+    return _finish(running, 1, HOW)
 
 
 @triton.jit
@@ -181,6 +187,7 @@ def looped_reduction(
     first, FIRST: tl.constexpr, FIRST_HOW: tl.constexpr, second, SECOND: tl.constexpr, SECOND_HOW: tl.constexpr,
     s, S: tl.constexpr, y, Y: tl.constexpr, rows, columns, splits, TYPE: tl.constexpr, INDEX: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, STAGES: tl.constexpr, ONE_PASS: tl.constexpr,
+    SPREAD_ROWS: tl.constexpr,
 ):  # fmt: skip
     """Walks along BM rows in blocks of K * BN columns, once for each round and once more for Y.
 
@@ -192,18 +199,18 @@ def looped_reduction(
     split = program // tiles
     m = program % tiles * BM + tl.arange(0, BM)[:, None]
     m_ok = m < rows
-    known = ROW(row, m, split, m_ok, True)
-    known = _looped_round(
-        first, FIRST, FIRST_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
+    of_row, spread = ROW(row, m, split, m_ok, True), ROW(row, _spread(m, BM, BN, SPREAD_ROWS), split, m_ok, True)
+    found = _looped_round(
+        first, FIRST, FIRST_HOW, TYPE, spread, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
         BN, K, STAGES, y, Y if ONE_PASS else None,
     )  # fmt: skip
     if SECOND is not None:
-        known = _looped_round(
-            second, SECOND, SECOND_HOW, TYPE, known, column, COLUMN, element, ELEMENT, m, m_ok, columns, split, splits,
-            BN, K, STAGES, y, None,
+        found += _looped_round(
+            second, SECOND, SECOND_HOW, TYPE, spread + found, column, COLUMN, element, ELEMENT, m, m_ok, columns, split,
+            splits, BN, K, STAGES, y, None,
         )  # fmt: skip
     if S is not None:
-        S(s, known, 0, 0, m, split, m_ok, True)
+        S(s, of_row + found, 0, 0, m, split, m_ok, True)
     if Y is not None and not ONE_PASS:
         blocks = tl.cdiv(columns, K * BN)
         for block in tl.range(blocks, num_stages=STAGES):
@@ -211,20 +218,20 @@ def looped_reduction(
             pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
             for k in tl.static_range(K):
                 n, n_ok, of_column, elements = pieces[k]
-                Y(y, known, of_column, elements, m, n, m_ok, n_ok)
+                Y(y, spread + found, of_column, elements, m, n, m_ok, n_ok)
 
 
 @triton.jit
 def elementwise_pass(
     row, ROW: tl.constexpr, column, COLUMN: tl.constexpr, element, ELEMENT: tl.constexpr, y, Y: tl.constexpr,
-    rows, columns, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr,
+    rows, columns, INDEX: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, K: tl.constexpr, SPREAD_ROWS: tl.constexpr,
 ):  # fmt: skip
     """Y alone, for rows that were split: a program for each block, the last blocks first."""
     program, tiles = (tl.num_programs(0) - 1 - tl.program_id(0)).to(INDEX), tl.cdiv(rows, BM)
     m = program % tiles * BM + tl.arange(0, BM)[:, None]
     m_ok, start = m < rows, program // tiles * (K * BN) + tl.arange(0, BN)[None, :]
     pieces = _load_block(column, COLUMN, element, ELEMENT, m, m_ok, start, columns, K)
-    of_row = ROW(row, m, program, m_ok, True)
+    of_row = ROW(row, _spread(m, BM, BN, SPREAD_ROWS), program, m_ok, True)
     for k in tl.static_range(K):
         n, n_ok, of_column, elements = pieces[k]
         Y(y, of_row, of_column, elements, m, n, m_ok, n_ok)

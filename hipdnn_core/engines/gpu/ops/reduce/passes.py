@@ -101,11 +101,13 @@ class Pass:
         tuples = _Tuples(self, [])
         arguments = self._arguments(tuples, config) | self._rounds(tuples, config)
         arguments |= {"splits": size(config.splits), "K": config.k, "ONE_PASS": self.is_one_pass}
+        # Pipelined tiles lie in shared memory anyway, and all warps asking for the same few values takes microseconds.
+        arguments["SPREAD_ROWS"] = not self.matrix.along and config.stages == 1
         return self._launch("looped_reduction", cdiv(self.matrix.rows, config.m) * config.splits, config, arguments)
 
     def elementwise_pass(self, config: ReductionConfig) -> Launch:
         matrix = self.matrix
-        arguments = self._arguments(_Tuples(self, []), config) | {"K": config.k}
+        arguments = self._arguments(_Tuples(self, []), config) | {"K": config.k, "SPREAD_ROWS": not matrix.along}
         programs = cdiv(matrix.rows, config.m) * cdiv(matrix.columns, config.k * config.n)
         return self._launch("elementwise_pass", programs, config, arguments)
 
