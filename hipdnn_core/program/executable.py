@@ -147,7 +147,7 @@ class Executable(Shared):
         scratch = workspace_address(workspace, plan.workspace_size, ordinal)
         if device.target is None:
             addresses = SizedAddresses(addresses, {uid: buffer.size for uid, buffer in owners.items()})
-        if clashes := chosen._overlaps.find(addresses):
+        if clashes := chosen._overlaps.find(addresses, scratch):
             with copying(clashes, buffers, addresses, device, stream) as moved:
                 plan.execute(moved, scratch, device, stream)
         else:

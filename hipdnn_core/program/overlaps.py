@@ -39,11 +39,13 @@ class Overlaps:
         self._by_addresses: dict[tuple[int, ...], Sequence[Clash]] = {}
         self._by_distance: dict[tuple[int, int, int], bool] = {}
 
-    def find(self, addresses: Mapping[int, int]) -> Sequence[Clash]:
-        """A clash for each input that must be copied. Raises for outputs that overlap each other."""
-        key = tuple(addresses.values())
+    def find(self, addresses: Mapping[int, int], workspace: int) -> Sequence[Clash]:
+        """A clash for each input that must be copied. Raises for outputs that overlap each other or the workspace."""
+        key = workspace, *addresses.values()
         found = self._by_addresses.get(key)
         if found is None:
+            if workspace:
+                self._check_workspace(addresses, workspace)
             found = () if self._lie_apart(addresses) else self._sweep(addresses)
             if len(self._by_addresses) >= _PACKS_KEPT:
                 self._by_addresses, self._by_distance = {}, {}
@@ -54,6 +56,15 @@ class Overlaps:
     def _extents(self) -> list[tuple[int, int, int]]:
         """The uid, the first byte and the end of each tensor that is not a scalar."""
         return [(slot.uid, slot.start, slot.size or 1) for slot in self._slots if not slot.on_host]
+
+    def _check_workspace(self, addresses: Mapping[int, int], workspace: int) -> None:
+        """Only where a tensor starts is certain: callers declare more of a cache than they have."""
+        size = self._plan.workspace_size
+        for slot in self._slots:
+            if not slot.on_host and 0 <= (offset := addresses[slot.uid] - workspace) < size and slot.tensor.volume:
+                raise bad_buffer(
+                    f"{slot.tensor} starts {offset} bytes into the workspace, of which the plan needs {size}"
+                )
 
     def _lie_apart(self, addresses: Mapping[int, int]) -> bool:
         """The usual answer for new buffers, in half the time of `_sweep`."""

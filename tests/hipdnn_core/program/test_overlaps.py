@@ -272,6 +272,23 @@ def test_two_outputs_in_one_buffer_are_refused(on_each_engine, distance):
         run_over(build_for(c.lowered(), on_each_engine), c.inputs, {a.uid: (2, 0), b.uid: (2, distance)})
 
 
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_a_tensor_inside_the_workspace_is_refused_and_one_just_after_it_is_not(name, monkeypatch):
+    monkeypatch.setenv("HIPDNN_DEVICE", "interpreter:gfx942")
+    graph = new_graph()
+    x = graph.tensor([1, 4, 4096], name="x")
+    y = graph.matmul(x, graph.transpose(x, [0, 2, 1])).set_output(True).set_name("y")
+    graph.build()
+    size, pack = graph.get_workspace_size(), {x: np.ones(4 * 4096, np.float32), y: np.full(16, np.nan, np.float32)}
+    moved, pool = {"x": x, "y": y}[name], np.ones(size // 4 + 4 * 4096, np.float32)
+    pack[moved] = pool[size // 4 - 4 :]
+    with pytest.raises(ValueError, match=f"'{name}'.* {size - 16} bytes into the workspace"):
+        graph.execute(pack, pool)
+    pack[moved] = pool[size // 4 :]
+    graph.execute(pack, pool)
+    assert (pack[y][:16] == 4096).all()
+
+
 def test_slices_of_one_array_may_interleave(monkeypatch, copies):
     monkeypatch.setenv("HIPDNN_DEVICE", "interpreter:gfx942")
     graph, packed = new_graph(), np.full((5, 3, 4), np.nan, np.float32)
