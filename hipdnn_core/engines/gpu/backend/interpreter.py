@@ -71,6 +71,8 @@ def _mend(scope: Any) -> None:
         scope.set_attr(InterpreterBuilder, name, _cast)
     scope.set_attr(InterpreterBuilder, "create_dot", _dot)
     scope.set_attr(InterpreterBuilder, "create_fma", _fma)
+    scope.set_attr(InterpreterBuilder, "create_maxnumf", lambda self, a, b: self.binary_op(a, b, np.fmax))
+    scope.set_attr(InterpreterBuilder, "create_minnumf", lambda self, a, b: self.binary_op(a, b, np.fmin))
     named_to_ir = tl.dtype.to_ir
     scope.set_attr(tl.dtype, "to_ir", lambda kind, builder: kind if kind.is_fp8() else named_to_ir(kind, builder))
     scope.set_attr(tl, "dot_scaled", _dot_scaled)
@@ -109,10 +111,7 @@ def _handle(numbers: np.ndarray, kind: Any) -> Any:
 
 
 def _cast(_: Any, source: Any, kind: Any, rounding: Any = None) -> Any:
-    numbers = _numbers(source)
-    if kind.scalar == tl.bfloat16 and getattr(rounding, "name", "") == "RTZ":
-        numbers = np.where(np.isnan(numbers), numbers, (numbers.view(np.uint32) & 0xFFFF0000).view(np.float32))
-    return _handle(numbers, kind.scalar)
+    return _handle(_numbers(source), kind.scalar)
 
 
 def _dot(_: Any, a: Any, b: Any, total: Any, *precision: Any) -> Any:

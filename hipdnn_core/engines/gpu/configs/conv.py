@@ -1,7 +1,7 @@
 """Configs of the convolutions on the matrix units: the implicit GEMM of fprop and dgrad, and wgrad.
 
 A table lists tiles with their costs. From those, each tile's time is estimated for the problem, with its best split-K.
-Small problems, which are bound by latency, take GEMM's tiles instead.
+Small problems, which are bound by latency, take tiles with long steps instead, which are mostly GEMM's.
 """
 
 import math
@@ -34,6 +34,14 @@ _SMALL_PROBLEM = 2**22
 """In multiplications for each compute unit."""
 _FEWEST_STEPS_PER_SPLIT = 4
 _MOST_SPLIT_WAVES = 4
+_UNEVEN_SLOWDOWN = 1.03
+"""Short splits never fill the idle time exactly."""
+_HIDDEN_FILL = 0.09
+"""The share of a step's loads that may be padding at no cost."""
+_MOST_LONE_STEPS = 18
+"""Beyond it, a small problem gains more by split-K than its second launch costs."""
+_STEPS_OF_ENDS = 4
+"""About what a program's prologue and epilogue take."""
 _HUGE_BATCH = 3 * 2**24
 _WORTH_A_COMPILE = 1.05
 """The tile that is best for a huge batch stays unless it is this much slower, so that batch sizes share kernels."""
@@ -48,9 +56,6 @@ class _Config(MmaConfig):
     swap: bool = flag()
     """The GEMM is transposed."""
 
-    def without_empty_splits(self, steps: int) -> Self:
-        return replace(self, splits=cdiv(steps, cdiv(steps, self.splits)))
-
 
 @dataclass(frozen=True)
 class ConvConfig(_Config):
@@ -59,6 +64,9 @@ class ConvConfig(_Config):
     tma_store: bool = flag(alias="store")
     one_tile: bool = flag()
     """With TMA, a program takes one tile, and relies on others of its compute unit to cover its ends."""
+
+    def without_empty_splits(self, steps: int) -> Self:
+        return replace(self, splits=cdiv(steps, cdiv(steps, self.splits)))
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,8 @@ class WgradConfig(_Config):
     """`blocks` is the length of a row of taps."""
     blocks: int = flag(1)
     """With TMA, a program takes this many blocks of n channels of one tap, which share each box of dY."""
+    short_last: bool = flag()
+    """The last split is shorter, and its programs take turns on the compute units that the others leave idle."""
 
     def blocks_per_tile(self, window: Window) -> int:
         return window.axes[-1].taps if self.tap_row else self.blocks
@@ -110,6 +120,8 @@ class Rates(NamedTuple):
 class ConvTable(Table):
     fprop: Sequence[Costed[ConvConfig]] = ()
     """For dgrad too."""
+    small_fprop: Sequence[ConvConfig] = ()
+    """For 16-bit problems that latency bounds. The first is taken whose tiles make one wave."""
     wgrad: Sequence[Costed[WgradConfig]] = ()
     rates: Rates = Rates()  # noqa: RUF009 (it is immutable)
 
@@ -170,10 +182,21 @@ def wgrad_work(problem: ConvProblem, config: WgradConfig) -> tuple[int, int]:
     return rows * columns, window.box_count(wgrad_box(problem, config))
 
 
+def wgrad_steps_per_split(config: WgradConfig, tiles: int, steps: int, target: Target) -> int:
+    """Of all splits but the last, which takes the rest."""
+    full_splits = config.splits - 1
+    idle = target.compute_units - full_splits * tiles
+    if not config.short_last or not full_splits or idle <= 0:
+        return cdiv(steps, config.splits)
+    turns = cdiv(tiles, idle)
+    return cdiv(turns * (steps + _STEPS_OF_ENDS) - _STEPS_OF_ENDS, full_splits * turns + 1)
+
+
 def implicit_gemm_configs(problem: ConvProblem, target: Target) -> list[ConvConfig]:
     window = problem.window
     gemm = GemmProblem(window.groups * window.phases, window.places, window.c_out, window.longest_sum)
-    return _ranked(ConvConfig, gemm, _conv_estimates, problem, target)
+    configs = _ranked(ConvConfig, gemm, _conv_estimates, problem, target)
+    return _in_one_wave(problem, target)[:1] + configs if _is_small(gemm, target) else configs
 
 
 def wgrad_configs(problem: ConvProblem, target: Target) -> list[WgradConfig]:
@@ -190,12 +213,24 @@ def _ranked(kind: type[C], gemm: GemmProblem, estimator: Estimator[C], problem: 
     plain = [kind(**vars(tile)) for tile in ranked_tiles(gemm, problem.arithmetic, target, _LARGEST_PLAIN_TILE)]
     estimates = list(estimator(problem, target))
     cycles, configs = [each for each, _ in estimates], [config for _, config in estimates]
-    if not configs or gemm.batch * gemm.m * gemm.n * gemm.k < _SMALL_PROBLEM * target.compute_units:
+    if not configs or _is_small(gemm, target):
         return plain + configs
     huge = problem._replace(window=replace(problem.window, batch=_HUGE_BATCH))
     usual = _place_of_least([each for each, _ in estimator(huge, target)])
     cycles[usual] /= _WORTH_A_COMPILE
     return [configs.pop(_place_of_least(cycles)), *configs, *plain]
+
+
+def _is_small(gemm: GemmProblem, target: Target) -> bool:
+    return gemm.batch * gemm.m * gemm.n * gemm.k < _SMALL_PROBLEM * target.compute_units
+
+
+def _in_one_wave(problem: ConvProblem, target: Target) -> list[ConvConfig]:
+    window, configs = problem.window, ConvTable.of(target).small_fprop
+    if not problem.fits_tma or problem.arithmetic.bytes != 2:
+        return []
+    whole = (each for each in configs if window.c_in % each.k == 0 and window.longest_sum <= _MOST_LONE_STEPS * each.k)
+    return [each for each in whole if conv_work(problem, each)[0] <= target.compute_units]
 
 
 def _place_of_least(values: Sequence[float]) -> int:
@@ -248,10 +283,33 @@ def _wgrad_estimates(problem: ConvProblem, target: Target) -> Iterator[tuple[flo
             continue
         if config.blocks > window.taps * cdiv(window.c_in, config.n):
             continue
-        channels = window.c_in, window.c_out
-        slowdown = _tma_slowdown(problem, wgrad_box(problem, config), channels, table.rates) if config.tma else 1
-        work = _Work(*wgrad_work(problem, config), slowdown)
-        yield _estimate(row, work, window.groups * window.c_out * window.taps * window.c_in // window.merged, target)
+        work = _Work(*wgrad_work(problem, config), _wgrad_slowdown(problem, config, table.rates) if config.tma else 1)
+        results = window.groups * window.c_out * window.taps * window.c_in // window.merged
+        estimates = [_estimate(row, work, results, target), *_with_short_last(row, work, results, target)]
+        yield min(estimates, key=lambda estimate: estimate[0])
+
+
+def _with_short_last(
+    row: Costed[WgradConfig], work: _Work, results: int, target: Target
+) -> Iterator[tuple[float, WgradConfig]]:
+    """That needs each idle compute unit to take the next program, where a chiplet would take only its own."""
+    units = target.compute_units
+    if row.resident == 1 and target.xcds == 1 and 0 < units % work.tiles < units:
+        config = replace(row.config, splits=units // work.tiles + 1, short_last=True)
+        steps = wgrad_steps_per_split(config, work.tiles, work.steps, target)
+        if steps > 2 * _STEPS_OF_ENDS:
+            costs = _Costs(row.ends, row.resident, units, ConvTable.of(target).rates)
+            cycles = _cycles(costs, row.step * work.slowdown, 1, steps * config.splits, results, config.splits)
+            yield cycles * _UNEVEN_SLOWDOWN, config
+
+
+def _wgrad_slowdown(problem: ConvProblem, config: WgradConfig, rates: Rates) -> float:
+    """A large tile's MMAs hide loads that straddle cache lines, but not much padding, which TMA is slow to fill."""
+    window, columns = problem.window, config.n * config.blocks
+    channels = (window.c_in, window.c_out) if config.m * columns <= _LARGEST_PLAIN_TILE else ()
+    inside = math.prod(1 - axis.padding / (axis.sources + axis.padding) for axis in window.axes if axis.padding > 0)
+    filled = (1 - inside) * columns / (config.m + columns)
+    return _tma_slowdown(problem, wgrad_box(problem, config), channels, rates) * max(1 + filled - _HIDDEN_FILL, 1)
 
 
 def _tma_slowdown(problem: ConvProblem, box: Box, channels: Sequence[int], rates: Rates) -> float:

@@ -27,17 +27,22 @@ serve(
         origin=_H100,
         tiles=(
             Tile(128, 256, 128, 8, 3),
-            Tile(256, 128, 128, 8, 3, speed=0.95),
-            Tile(128, 128, 128, 4, 4),
+            Tile(256, 128, 128, 8, 3, speed=0.9),
+            Tile(128, 128, 128, 4, 4, speed=0.98),
             Tile(256, 64, 128, 4, 4, speed=0.85),
             Tile(64, 128, 128, 4, 4),
-            Tile(128, 64, 128, 4, 4, speed=0.85),
-            Tile(64, 64, 256, 4, 4),
+            Tile(128, 64, 128, 4, 4, speed=0.8),
+            Tile(64, 64, 256, 4, 4, speed=0.85),
             Tile(64, 32, 256, 4, 4),
             Tile(64, 16, 256, 4, 4),
             Tile(32, 64, 256, 4, 4, speed=0.8),
             Tile(16, 128, 256, 4, 4),
             Tile(16, 64, 512, 4, 4),
+        ),
+        tall_tiles=(
+            Tile(192, 256, 128, 8, 4, speed=0.9),
+            Tile(192, 128, 128, 4, 5, speed=0.87),
+            Tile(128, 192, 128, 4, 5, speed=0.86),
         ),
         split_tiles=(
             Tile(128, 128, 128, 8, 3),
@@ -55,6 +60,7 @@ serve(
         ),
         mma_rows=64,
         multiplies=2048,
+        cache_bytes=60,
         memory_bytes=12.5,
     ),
 )
@@ -77,20 +83,24 @@ _CONV_TILES = (
 _WGRAD_TILES = (
     Costed(WgradConfig(128, 256, 64, tma=True, warps=8, stages=4), 1100, 5000),
     Costed(WgradConfig(256, 128, 64, tma=True, warps=8, stages=4), 1120, 5000),
-    Costed(WgradConfig(128, 128, 64, tma=True, blocks=2, warps=8, stages=4), 1270, 5000),
+    Costed(WgradConfig(128, 128, 64, tma=True, blocks=2, warps=8, stages=4), 1160, 5000),
     Costed(WgradConfig(128, 128, 64, tma=True, stages=6), 590, 2500),
     Costed(WgradConfig(128, 64, 64, tma=True, stages=8), 390, 1400),
     Costed(WgradConfig(128, 64, 64, tma=True, swap=True, blocks=3, stages=4), 985, 4000),
     Costed(WgradConfig(64, 64, 64, tma=True, blocks=3, stages=3), 720, 1400, 2),
-    Costed(WgradConfig(256, 128, 64, warps=8, stages=4), 1600, 4700),
+    Costed(WgradConfig(256, 128, 64, warps=8, stages=4), 1780, 4700),
     Costed(WgradConfig(128, 128, 64, stages=3), 950, 1700, 2),
-    Costed(WgradConfig(128, 64, 64, stages=3), 620, 1000, 2),
+    Costed(WgradConfig(128, 64, 64, stages=3), 540, 1000, 2),
     Costed(WgradConfig(64, 128, 64, stages=3), 700, 1000, 2),
     Costed(WgradConfig(64, 64, 64, stages=3), 480, 800, 4),
     Costed(WgradConfig(32, 128, 64, swap=True, stages=3), 620, 800, 2),
     Costed(WgradConfig(16, 128, 64, swap=True, stages=3), 600, 800, 2),
 )
-serve("hopper", ConvTable(origin=_H100, fprop=_CONV_TILES, wgrad=_WGRAD_TILES))
+_SMALL_CONV_TILES = tuple(
+    ConvConfig(64, n, k, tma=True, one_tile=True, stages=stages)
+    for n, k, stages in ((16, 256, 5), (32, 256, 4), (64, 128, 5))
+)
+serve("hopper", ConvTable(origin=_H100, fprop=_CONV_TILES, small_fprop=_SMALL_CONV_TILES, wgrad=_WGRAD_TILES))
 
 _SMALL_D128 = ForwardConfig(64, 64, stages=3, tma=True)
 _LARGE_D128 = ForwardConfig(128, 64, stages=2, tma=True)

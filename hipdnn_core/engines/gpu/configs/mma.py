@@ -98,11 +98,16 @@ class MmaConfig(Config):
     k: int
     splits: int = 1
 
+    @property
+    def rows(self) -> int:
+        """Of a tile."""
+        return self.m
+
 
 def tile_label(config: MmaConfig, arithmetic: Arithmetic) -> str:
     """For a kernel's name."""
     form = f"mxfp{arithmetic.bits}" if arithmetic.precision == "mx" else arithmetic.precision
-    return f"{form}_" * (form != "ieee") + f"{config.m}x{config.n}x{config.k}"
+    return f"{form}_" * (form != "ieee") + f"{config.rows}x{config.n}x{config.k}"
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class GemmProblem:
     k: int
 
     def tile_count(self, config: MmaConfig) -> int:
-        return self.batch * cdiv(self.m, config.m) * cdiv(self.n, config.n)
+        return self.batch * cdiv(self.m, config.rows) * cdiv(self.n, config.n)
 
     def steps_per_split(self, config: MmaConfig) -> int:
         return cdiv(cdiv(self.k, config.k), config.splits)
@@ -157,6 +162,8 @@ class MmaTable(Table):
     split_tiles: Sequence[Tile] = _WIDE_TILES
     computed_tiles: Sequence[Tile] = ()
     """For a GEMM whose main loop computes A."""
+    tall_tiles: Sequence[Tile] = ()
+    """For a GEMM with TMA, besides `tiles`. One side is one and a half times a power of two."""
     mfma_size: int = 0
     mma_rows: int = 0
     """If set, the fast matrix instruction has this many rows, and takes only A from registers."""

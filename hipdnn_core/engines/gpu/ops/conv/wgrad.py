@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .....graph.errors import unsupported
 from .....graph.tensor import DEFAULT_ALIGNMENT
 from ...codegen.accessors import Space
-from ...configs.conv import WgradConfig, wgrad_box, wgrad_configs, wgrad_work
+from ...configs.conv import WgradConfig, wgrad_box, wgrad_configs, wgrad_steps_per_split, wgrad_work
 from ...ir.launch import Fused, Launch
 from ...ir.scalars import cdiv, extent, size
 from ...ir.views import View
@@ -37,11 +38,12 @@ class Wgrad(ConvStep[WgradConfig]):
 
     def launches(self, config: WgradConfig) -> Iterable[Launch]:
         tiles, steps = wgrad_work(self.problem(), config)
-        config = config.without_empty_splits(steps)
+        steps_per_split = wgrad_steps_per_split(config, tiles, steps, self.target)
+        config = replace(config, splits=cdiv(steps, steps_per_split))
         split_k, merged = split_wgrad(self, config.splits), self.window.merged
         filters, channels = self.epilogue.dims[:2]
         with_operands = self._with_tma if config.tma else self._with_pointers
-        kernel, own = with_operands(config, cdiv(steps, config.splits))
+        kernel, own = with_operands(config, steps_per_split)
         arguments = {
             **own,
             **self.mma_arguments,

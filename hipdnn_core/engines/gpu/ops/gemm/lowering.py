@@ -12,7 +12,7 @@ from .....graph.types import DataType
 from .....ops.matmul import accumulator_type, matmul
 from .....runtime.targets import Target
 from ...codegen.accessors import Space, Tiling
-from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs, in_subtiles
+from ...configs.gemm import GemmConfig, GemmTraits, gemm_configs, has_short_k, in_subtiles
 from ...configs.mma import Arithmetic, GemmProblem, tile_label
 from ...fusion.planner import Planner, lowers
 from ...fusion.steps import Step
@@ -121,7 +121,7 @@ class Gemm(Step[GemmConfig]):
             yield self._launch(form, unsplit, self._writer(form, unsplit), 0, whole_tiles)
         if split_tiles:
             partial_type, final_writer = self.arithmetic.accumulator, form.c_space.writer(self.epilogue)
-            split_k = SplitK((split_tiles, config.m, config.n), config.splits, partial_type, final_writer)
+            split_k = SplitK((split_tiles, config.rows, config.n), config.splits, partial_type, final_writer)
             config = in_subtiles(config, partial_type.bits // 8)
             yield self._launch(form, config, split_k.writer, whole_tiles, split_tiles)
             yield from split_k.reduction((size(whole_tiles), *self._sides(config)))
@@ -147,8 +147,11 @@ class Gemm(Step[GemmConfig]):
                 f"the variant `subtile{config.subtile}` needs a power of two from {_NARROWEST_SUBTILE} on"
             )
         if self.form.is_dual or not self.form.problem.k:
-            return replace(config, splits=1, swap_ab=False)
-        return replace(config, split_tail=config.split_tail and self._traits().allows_split_tail)
+            return replace(config, splits=1, swap_ab=False, halves=False, tall=False)
+        traits, can_divide = self._traits(), config.tma and config.m >= 2 * _NARROWEST_SUBTILE
+        tall = config.tall and can_divide and not traits.reduces
+        config = replace(config, tall=tall, halves=config.halves and can_divide and not tall)
+        return replace(config, split_tail=config.split_tail and traits.allows_split_tail)
 
     def _sides(self, config: GemmConfig) -> tuple[Number, Number]:
         """M and N of the kernel."""
@@ -166,7 +169,7 @@ class Gemm(Step[GemmConfig]):
             "M": m,
             "N": n,
             "steps_per_split": size(form.problem.steps_per_split(config)),
-            "BM": config.m,
+            "BM": config.rows,
             "BN": config.n,
             "BK": config.k,
             "SUBTILE": config.subtile or config.n,
@@ -191,11 +194,11 @@ class Gemm(Step[GemmConfig]):
         return any(view and view.dims[-2:] == self.epilogue.dims[-2:] and all(view.strides[-2:]) for view in views)
 
     def _writer(self, form: _Form, config: GemmConfig) -> Fused:
-        """A subtile beyond the last column stores neutral totals."""
+        """A subtile beyond the last row or column stores neutral totals."""
         _, m, n = form.c_space.sizes
         width = min(config.subtile or config.n, config.n)
-        tilings = Tiling(1, cdiv(m, config.m), config.m), Tiling(2, cdiv(n, config.n) * (config.n // width), width)
-        return form.c_space.writer(self.epilogue, tilings)
+        down = Tiling(1, cdiv(m, config.m) * (config.m // config.upper_rows), config.upper_rows)
+        return form.c_space.writer(self.epilogue, [down, Tiling(2, cdiv(n, config.n) * (config.n // width), width)])
 
     def _label(self, config: GemmConfig) -> str:
         return tile_label(config, self.arithmetic) + "_dual" * self.form.is_dual
@@ -215,15 +218,19 @@ class Gemm(Step[GemmConfig]):
     def _tma_launch(self, form: _Form, config: GemmConfig, arguments: dict[str, Any], items: int) -> Launch:
         if not (operands := form.tma_operands()):
             raise unsupported("the variant `tma` needs operands in memory, with strides of multiples of 16 bytes")
-        a, *bs = operands
+        (a, *bs), upper = operands, config.upper_rows
         arguments |= {
-            "a": a.descriptor(config.m, config.k),
+            "a": a.descriptor(upper, config.k),
+            "a2": a.descriptor(config.rows - upper, config.k) if config.rows > upper else None,
             "b": bs[0].descriptor(config.n, config.k),
             "b2": bs[1].descriptor(config.n, config.k) if form.is_dual else None,
             "items": size(items),
             "A_COLUMN_MAJOR": a.is_column_major,
             "B_COLUMN_MAJOR": not bs[0].is_column_major,
             "FLATTEN": config.flatten,
+            "UPPER": upper,
+            # A tile's totals go where its first row says, and with a short K the masks cost more than they save.
+            "INSET": not (self._reduces or has_short_k(form.problem, self.arithmetic)),
         }
         programs = smaller(items, self.target.compute_units * (2 if config.pairs else 1))
         return Launch("gemm.kernels.gemm.gemm_tma", programs, config, arguments, label=self._label(config))

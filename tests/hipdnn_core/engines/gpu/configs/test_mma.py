@@ -28,7 +28,13 @@ H100_TIMES = {
     (1024, 1024, 16384): {(128, 256, 4): 55.9, (128, 128, 2): 55.9, (256, 64, 2): 70.5, (128, 256, 3): 65.2},
     (512, 2560, 20480): {(128, 256, 3): 84.6, (256, 128, 3): 88.7, (128, 256, 2): 108.8, (128, 128, 3): 88.7},
     (4352, 4096, 8192): {(128, 256, 8): 379.6, (128, 256, 1): 420.8, (128, 256, 2): 392.1, (256, 128, 8): 431.1},
-    (1280, 3584, 4096): {(128, 256, 6): 71.3, (128, 256, 1): 88.9, (128, 256, 2): 78.1, (256, 128, 6): 74.6},
+    (1280, 3584, 4096): {(128, 128, 6): 65.3, (128, 256, 6): 66.8, (256, 128, 6): 68.6, (192, 256, 1): 66.0},
+    (480, 5248, 4352): {(192, 128, 1): 43.1, (128, 192, 1): 44.7, (128, 256, 1): 50.6, (128, 128, 4): 50.6},
+    (448, 5888, 2176): {(128, 192, 1): 28.9, (128, 256, 1): 30.8, (128, 128, 1): 31.8, (256, 128, 1): 31.4},
+    (3104, 1792, 1664): {(192, 256, 1): 34.6, (128, 128, 1): 42.7, (192, 128, 1): 37.3, (128, 192, 1): 37.9},
+    (976, 1792, 10880): {(128, 128, 1): 62.0, (128, 256, 2): 72.7, (256, 128, 2): 77.2, (192, 256, 3): 77.8},
+    (3568, 2688, 3328): {(128, 192, 1): 93.2, (128, 128, 1): 105.1, (128, 256, 3): 107.2, (192, 128, 13): 105.9},
+    (768, 3072, 16384): {(128, 128, 11): 121.3, (128, 256, 3): 137.8, (192, 128, 4): 131.0, (128, 192, 4): 142.2},
     (2304, 2304, 2048): {(128, 128, 1): 43.5, (128, 256, 1): 49.3, (128, 256, 4): 47.4},
 }
 
@@ -40,7 +46,8 @@ def best(sizes, arch):
 @pytest.mark.parametrize("sizes", H100_TIMES, ids=str)
 def test_the_cost_model_picks_a_config_that_was_among_the_fastest(sizes):
     config, times = best(sizes, "sm_90"), H100_TIMES[sizes]
-    assert times[config.m, config.n, config.splits] <= 1.03 * min(times.values())
+    tile = (config.n, config.rows) if config.swap_ab else (config.rows, config.n)
+    assert times[(*tile, config.splits)] <= 1.03 * min(times.values())
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx950"])
@@ -58,8 +65,8 @@ def test_a_replay_for_other_rows_gives_the_config_that_they_would_get(arch):
         if found is None:
             trace = Trace(1)
             config = best((trace.variable(0, rows), 4096, 4096), arch)
-            replays.append(trace.replayer((config.m, config.n, config.splits, config.split_tail, config.pairs)))
+            replays.append(trace.replayer((config.rows, config.n, config.splits, config.split_tail, config.pairs)))
             found = replays[-1](rows)
         config = best((rows, 4096, 4096), arch)
-        assert found == (config.m, config.n, config.splits, config.split_tail, config.pairs)
+        assert found == (config.rows, config.n, config.splits, config.split_tail, config.pairs)
     assert len(replays) <= 20

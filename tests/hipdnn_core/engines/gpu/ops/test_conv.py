@@ -86,6 +86,26 @@ def test_each_variant_matches_the_reference(op, variant, splits, shape, hopper):
     assert launched[1:] == ["reduce_split_k"] * (splits > 1)
 
 
+@pytest.mark.parametrize("form", ["plain", "tma", "tma+swap+blocks2"])
+@pytest.mark.parametrize("units", [3, 5, 9])
+def test_a_short_last_split_takes_the_rest_of_the_pixels(form, units, hopper):
+    few_units = replace(hopper, target=replace(hopper.target, compute_units=units))
+    knobs = {"variant": f"{form}+short_last", "splits": 3, "tile_m": 64, "tile_n": 64, "tile_k": 16}
+    plan = checked_plan(case_of("conv_wgrad", same(25, 4, 88, 104, taps=1)), few_units, knobs)
+    assert kernels(plan)[1:] == ["reduce_split_k"]
+
+
+def test_a_wgrad_of_just_over_half_a_wave_gives_the_idle_compute_units_a_short_split():
+    plan = build_for(planned("conv_wgrad", same(256, 7, 512, 512), "permuted"), HOPPER).plan
+    details = plan.explain()[0].details
+    assert (details["programs"], details["splits"]) == (2 * 72, 2) and "short_last" in details["variant"]
+
+
+@pytest.mark.parametrize("op", ["conv_fprop", "conv_dgrad"])
+def test_a_small_image_of_many_channels_takes_one_launch_with_tma(op, hopper):
+    assert kernels(checked_plan(case_of(op, same(1, 5, 256, 256)), hopper)) == ["implicit_gemm_tma"]
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("copies_always_pay")
 @pytest.mark.parametrize(

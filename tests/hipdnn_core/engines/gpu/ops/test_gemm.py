@@ -18,9 +18,10 @@ from hipdnn_core import (
     find_device,
     find_target,
 )
-from hipdnn_core.testing import build_for, run_plan
+from hipdnn_core.testing import build_for, build_reference, run_plan
 from hipdnn_core.testing.cases import CASES
 from tests.gpu_graphs import checked_plan, kernels, new_case
+from tests.in_place import run_over
 
 
 @pytest.fixture
@@ -38,7 +39,11 @@ def operand(c, dims, column_major, dtype=None):
 
 
 @pytest.mark.parametrize(
-    "variant", ["plain", "swap_ab+subtile32", "tma+swap_ab", "tma+flatten+subtile16", "copy+flat+pairs"]
+    "variant",
+    [
+        *("plain", "swap_ab+subtile32", "tma+swap_ab", "tma+flatten+subtile16", "copy+flat+pairs"),
+        *("tma+flatten+halves", "tma+tall", "tma+flatten+tall+swap_ab+subtile32", "tall+halves"),
+    ],
 )
 @pytest.mark.parametrize(
     ("a", "b", "flips", "splits"),
@@ -47,6 +52,8 @@ def operand(c, dims, column_major, dtype=None):
         ((2, 64, 40), (2, 40, 136), (True, False), 1),
         ((1, 70, 300), (3, 300, 40), (False, False), 3),
         ((3, 70, 64), (1, 64, 33), (False, True), 4),
+        ((2, 105, 264), (2, 264, 85), (True, False), 1),
+        ((1, 200, 264), (1, 264, 88), (False, True), 2),
     ],
 )
 def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
@@ -56,6 +63,17 @@ def test_every_variant_gives_the_product(variant, a, b, flips, splits, hopper):
     knobs = {"variant": variant, "tile_m": 64, "tile_n": 64, "tile_k": 32, "splits": splits}
     expected = ["gemm_tma" if re.match("tma|copy", variant) else "gemm"] + ["reduce_split_k"] * (splits > 1)
     assert kernels(checked_plan(c, hopper, knobs)) == expected
+
+
+@pytest.mark.parametrize("variant", ["tma+flatten", "tma+tall", "tma+halves+swap_ab"])
+def test_edge_tiles_that_overlap_their_neighbours_add_to_a_result_once(variant, hopper):
+    c = new_case()
+    product = c.graph.matmul(c.input((1, 104, 264)), c.input((1, 264, 88)))
+    total = c.input((1, 104, 88))
+    result = c.output(c.graph.add(product, total), total.dims)
+    graph, knobs = c.lowered(), {"variant": variant, "tile_m": 64, "tile_n": 64, "splits": 1}
+    got = run_over(build_for(graph, hopper, knobs), c.inputs, {result.uid: (total.uid, 0)})
+    c.check(got, run_plan(build_reference(graph), c.inputs))
 
 
 @pytest.mark.parametrize("variant", ["split_tail", "tma+flatten+split_tail+swap_ab"])
@@ -178,12 +196,13 @@ def test_packed_weights_with_zero_points(tile_k, variant, device):
     assert device.kind is DeviceKind.GPU or b"load_bits" not in plan.binaries[0].code
 
 
-def test_column_and_row_sums_of_subtiles(device):
+@pytest.mark.parametrize("variant", ["subtile16+swap_ab", "tma+halves", "tma+tall"])
+def test_column_and_row_sums_of_subtiles(variant, hopper):
     c = new_case()
-    product = c.graph.matmul(c.input((1, 70, 32)), c.input((1, 32, 72)))
+    product = c.graph.matmul(c.input((1, 70, 264)), c.input((1, 264, 72)))
     for dims in ((1, 1, 72), (1, 70, 1)):
         c.output(c.graph.reduction(product, mode=ReductionMode.MAX), dims, DataType.FLOAT)
-    checked_plan(c, device, {"tile_m": 64, "tile_n": 64, "variant": "subtile16+swap_ab"})
+    checked_plan(c, hopper, {"tile_m": 64, "tile_n": 64, "variant": variant, "splits": 1})
 
 
 def test_each_batch_takes_its_own_sizes(device):
@@ -210,14 +229,18 @@ def test_another_row_count_or_batch_gives_the_same_code(arch):
     assert code(1, 16384) == code(3, 9001) == code(8, 4096)
 
 
+def last_assembly(plan, folder):
+    (folder / "code").write_bytes(plan.binaries[-1].code)
+    return subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", folder / "code"], text=True)
+
+
 @pytest.mark.parametrize("op", ["neg", "abs"])
 def test_nvidias_assembler_keeps_a_product_whose_only_use_is_on_its_bits(op, tmp_path):
     c = new_case()
     product = c.graph.matmul(c.input((7, 33, 17)), c.input((7, 17, 1)))
     c.output(getattr(c.graph, op)(product), (7, 33, 1), DataType.FLOAT)
     plan = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90"))).plan
-    (tmp_path / "code").write_bytes(plan.binaries[-1].code)
-    assembly = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
+    assembly = last_assembly(plan, tmp_path)
     assert re.search(r"GMMA\S* R[0-9]", assembly)
 
 
@@ -226,7 +249,20 @@ def test_no_product_is_in_flight_while_a_computed_left_operand_is_loaded(tmp_pat
     weights = c.input((1, 512, 128), DataType.INT8, strides=(65536, 1, 512))
     c.output(c.graph.matmul(c.input((1, 16, 512)), weights), (1, 16, 128))
     plan = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90")), {"splits": 1}).plan
-    (tmp_path / "code").write_bytes(plan.binaries[-1].code)
-    assembly = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", tmp_path / "code"], text=True)
+    assembly = last_assembly(plan, tmp_path)
     assert re.search(r"GMMA\S* R[0-9]+, R[0-9]", assembly)
     assert set(re.findall(r"WARPGROUP.DEPBAR.LE gsb0, (\w+)", assembly)) == {"0x0"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "word"),
+    [(DataType.FP8_E4M3, (4096, 4096, 1024), "halves"), (DataType.BFLOAT16, (480, 5248, 4352), "tall")],
+)
+def test_a_tile_of_two_products_neither_spills_nor_waits_for_each_instruction(dtype, sizes, word, tmp_path):
+    (m, n, k), c = sizes, new_case(dtype)
+    a, b = c.input((1, m, k), values=0), c.input((1, k, n), values=0, strides=(k * n, 1, k))
+    c.output(c.graph.matmul(a, b), (1, m, n), DataType.BFLOAT16)
+    plan = build_for(c.lowered(), Device(DeviceKind.GPU, find_target("sm_90"))).plan
+    assembly = last_assembly(plan, tmp_path)
+    assert word in plan.explain()[-1].details["variant"] and " STL" not in assembly
+    assert 4 * assembly.count("WARPGROUP.DEPBAR") <= assembly.count("GMMA")

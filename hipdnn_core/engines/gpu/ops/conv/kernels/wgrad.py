@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from ...gemm.kernels.mma import mma
-from ...gemm.kernels.scheduling import remap_xcd
+from ...gemm.kernels.scheduling import overhang, remap_xcd
 from .windows import (
     along,
     awaited,
@@ -37,7 +37,12 @@ def _add(acc, gradients, pixels, SWAP: tl.constexpr, PRECISION: tl.constexpr, PR
 
 
 @triton.jit
-def _finish(dw, DW: tl.constexpr, acc, split, group, m, tap, channel, n_ok, KEPT: tl.constexpr):
+def _inset(first, LENGTH: tl.constexpr, COUNT: tl.constexpr):
+    return first - overhang(first, LENGTH, COUNT) if COUNT % LENGTH else first
+
+
+@triton.jit
+def _finish(dw, DW: tl.constexpr, acc, split, group, m, tap, channel, m_ok, n_ok, KEPT: tl.constexpr):
     MERGED: tl.constexpr = KEPT[0]
     FILTERS: tl.constexpr = KEPT[1]
     CHANNELS: tl.constexpr = KEPT[2]
@@ -46,7 +51,8 @@ def _finish(dw, DW: tl.constexpr, acc, split, group, m, tap, channel, n_ok, KEPT
         channel %= CHANNELS
     else:
         n_ok &= channel < CHANNELS
-    DW(dw, acc, split, group * MERGED * FILTERS + m, tap * CHANNELS + channel, True, m < MERGED * FILTERS, n_ok)
+    m_ok &= m < MERGED * FILTERS
+    DW(dw, acc, split, group * MERGED * FILTERS + m, tap * CHANNELS + channel, True, m_ok, n_ok)
 
 
 @triton.jit
@@ -99,7 +105,7 @@ def wgrad(
             acc = mma(gradients, pixels, acc, PRECISION, PROMOTE)
         if AWAIT:
             acc = awaited(acc, start < places)
-    _finish(dw, DW, acc, split, group, m, flat_tap(tap, axes), n % C_IN, n < gemm_n, KEPT)
+    _finish(dw, DW, acc, split, group, m, flat_tap(tap, axes), n % C_IN, True, n < gemm_n, KEPT)
 
 
 @triton.jit
@@ -136,20 +142,23 @@ def wgrad_tma(
     tiles_n = tl.cdiv(taps * ((C_IN + BN - 1) // BN), BLOCKS)
     first_block, first_m = tile % tiles_n * BLOCKS, tile // tiles_n % TILES_M * BM
     group, split = tile // (tiles_n * TILES_M) % GROUPS, tile // (tiles_n * TILES_M * GROUPS)
+    top = _inset(first_m, BM, C_OUT)
     accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * BLOCKS
     first_box = split * boxes_per_split
     for box in range(first_box, end_of_split(first_box, boxes_per_split, boxes)):
         image, place = box_at(tl.cast(box, tl.int32), axes, BOX)
-        gradients = load_box(dy, image, place, group * C_OUT + first_m, BOX)
+        gradients = load_box(dy, image, place, group * C_OUT + top, BOX)
         sums = ()
         for at in tl.static_range(BLOCKS):
             reach = tap_at((first_block + at) % taps, phase, axes, FLIPPED)[1]
-            channel = group * C_IN + (first_block + at) // taps * BN
+            channel = group * C_IN + _inset((first_block + at) // taps * BN, BN, C_IN)
             pixels = load_source(x, image, place, reach, channel, axes, BOX, FOLDED)
             sums += (_add(accs[at], gradients, pixels, SWAP, PRECISION, PROMOTE),)
         accs = sums
-    m = first_m + tl.arange(0, BM)[:, None]
+    m = top + tl.arange(0, BM)[:, None]
     for at in tl.static_range(BLOCKS):
         tap = flat_tap(tap_at((first_block + at) % taps, phase, axes, FLIPPED)[0], axes)
-        n = (first_block + at) // taps * BN + tl.arange(0, BN)[None, :]
-        _finish(dw, DW, accs[at].T if SWAP else accs[at], split, group, m, tap, n, n < C_IN, KEPT)
+        first_n = (first_block + at) // taps * BN
+        n = _inset(first_n, BN, C_IN) + tl.arange(0, BN)[None, :]
+        n_ok = (n >= first_n) & (n < C_IN)
+        _finish(dw, DW, accs[at].T if SWAP else accs[at], split, group, m, tap, n, m >= first_m, n_ok, KEPT)

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from .mma import mma
 from .operands import k_step
-from .scheduling import evenly_grouped_tile, remap_xcd
+from .scheduling import evenly_grouped_tile, overhang, remap_xcd
 
 
 @triton.jit
@@ -18,31 +18,39 @@ def _halves(acc):
 
 
 @triton.jit
-def _write_subtiles(c, C: tl.constexpr, acc, acc2, matrix, m, n0, M, N, DUAL: tl.constexpr, SUBTILE: tl.constexpr):
+def _write_subtiles(
+    c, C: tl.constexpr, acc, acc2, matrix, m, m_ok, n0, first_n, N, DUAL: tl.constexpr, SUBTILE: tl.constexpr
+):
     WIDTH: tl.constexpr = acc.shape[1]
     if WIDTH > SUBTILE:
         left, right = _halves(acc)
         left2, right2 = _halves(acc2)
-        _write_subtiles(c, C, left, left2, matrix, m, n0, M, N, DUAL, SUBTILE)
-        _write_subtiles(c, C, right, right2, matrix, m, n0 + WIDTH // 2, M, N, DUAL, SUBTILE)
+        _write_subtiles(c, C, left, left2, matrix, m, m_ok, n0, first_n, N, DUAL, SUBTILE)
+        _write_subtiles(c, C, right, right2, matrix, m, m_ok, n0 + WIDTH // 2, first_n, N, DUAL, SUBTILE)
     else:
         n = n0 + tl.arange(0, WIDTH)[None, :]
+        n_ok = n < N if first_n is None else (n >= first_n) & (n < N)
         if DUAL:
-            C(c, acc, acc2, matrix, m, n, True, m < M, n < N)
+            C(c, acc, acc2, matrix, m, n, True, m_ok, n_ok)
         else:
-            C(c, acc, matrix, m, n, True, m < M, n < N)
+            C(c, acc, matrix, m, n, True, m_ok, n_ok)
 
 
 @triton.jit
 def _write(
     c, C: tl.constexpr, acc, acc2, item, matrix, m0, n0, M, N,
-    DUAL: tl.constexpr, SPLIT: tl.constexpr, SUBTILE: tl.constexpr,
+    DUAL: tl.constexpr, SPLIT: tl.constexpr, SUBTILE: tl.constexpr, TOP: tl.constexpr = 0, INSET: tl.constexpr = False,
 ):  # fmt: skip
-    m = tl.arange(0, acc.shape[0])[:, None]
+    """Writes a tile's rows from TOP on. With INSET they were moved back by their overhang, over another tile's."""
+    m, back = TOP + tl.arange(0, acc.shape[0])[:, None], 0
+    if INSET:
+        m, back = m - overhang(m0 + TOP, acc.shape[0], M), overhang(n0, acc.shape[1], N)
     if SPLIT:
-        _write_subtiles(c, C, acc, acc2, item, m, 0, M - m0, acc.shape[1], DUAL, SUBTILE)
+        m_ok = (m >= TOP) & (m < M - m0) if INSET else m < M - m0
+        _write_subtiles(c, C, acc, acc2, item, m, m_ok, -back, 0 if INSET else None, acc.shape[1], DUAL, SUBTILE)
     else:
-        _write_subtiles(c, C, acc, acc2, matrix, m0 + m, n0, M, N, DUAL, SUBTILE)
+        m_ok = (m >= TOP) & (m0 + m < M) if INSET else m0 + m < M
+        _write_subtiles(c, C, acc, acc2, matrix, m0 + m, m_ok, n0 - back, n0 if INSET else None, N, DUAL, SUBTILE)
 
 
 @triton.jit
@@ -109,8 +117,14 @@ def _tma_load(descriptor, matrix, row, column, ROWS: tl.constexpr, COLUMNS: tl.c
 
 
 @triton.jit
+def _start(first, LENGTH: tl.constexpr, count, INSET: tl.constexpr):
+    return (first - overhang(first, LENGTH, count) if INSET else first).to(tl.int32)
+
+
+@triton.jit
 def gemm_tma(
     a,
+    a2,
     b,
     b2,
     c,
@@ -132,24 +146,38 @@ def gemm_tma(
     A_COLUMN_MAJOR: tl.constexpr,
     B_COLUMN_MAJOR: tl.constexpr,
     FLATTEN: tl.constexpr,
+    UPPER: tl.constexpr,
+    INSET: tl.constexpr,
     SUBTILE: tl.constexpr,
 ):
-    """Persistent: each program takes many tiles. Operands are descriptors of (batch, outer axis, contiguous axis)."""
+    """Persistent: each program takes many tiles. Operands are descriptors of (batch, outer axis, contiguous axis).
+
+    A tile's first UPPER rows are one product, and any others a second, from `a2`. With INSET, tiles at an edge are
+    moved back into the matrix.
+    """
+    LOWER: tl.constexpr = BM - UPPER
     # The epilogue counts items by itself, or the pipeline would have to carry its coordinates through every stage.
     finished = tl.program_id(0) - tl.num_programs(0)
     for item in tl.range(tl.program_id(0), items, tl.num_programs(0), flatten=FLATTEN):
         split, matrix, m0, n0 = _tile_of(item, first_tile, tiles, M, N, BM, BN, SPLIT)
         first_step = split * steps_per_split
         a_matrix, b_matrix = tl.minimum(matrix, a.shape[0] - 1), tl.minimum(matrix, b.shape[0] - 1)
-        acc, acc2 = tl.zeros((BM, BN), ACC), tl.zeros((BM, BN), ACC)
+        upper, lower = _start(m0, UPPER, M, INSET), _start(m0 + UPPER, LOWER, M, INSET)
+        left = _start(n0, BN, N, INSET)
+        acc, acc2 = tl.zeros((UPPER, BN), ACC), tl.zeros((LOWER if LOWER else UPPER, BN), ACC)
         for step in range(steps_per_split):
             k0 = (first_step + step) * BK
-            a_tile = _tma_load(a, a_matrix, m0.to(tl.int32), k0, BM, BK, A_COLUMN_MAJOR)
-            b_tile = _tma_load(b, b_matrix, k0, n0.to(tl.int32), BK, BN, B_COLUMN_MAJOR)
+            a_tile = _tma_load(a, a_matrix, upper, k0, UPPER, BK, A_COLUMN_MAJOR)
+            b_tile = _tma_load(b, b_matrix, k0, left, BK, BN, B_COLUMN_MAJOR)
             acc = mma(a_tile, b_tile, acc, PRECISION, PROMOTE)
             if DUAL:
-                b2_tile = _tma_load(b2, b_matrix, k0, n0.to(tl.int32), BK, BN, B_COLUMN_MAJOR)
+                b2_tile = _tma_load(b2, b_matrix, k0, left, BK, BN, B_COLUMN_MAJOR)
                 acc2 = mma(a_tile, b2_tile, acc2, PRECISION, PROMOTE)
+            elif LOWER:
+                a2_tile = _tma_load(a2, a_matrix, lower, k0, LOWER, BK, A_COLUMN_MAJOR)
+                acc2 = mma(a2_tile, b_tile, acc2, PRECISION, PROMOTE)
         finished += tl.num_programs(0)
         _, matrix, m0, n0 = _tile_of(finished, first_tile, tiles, M, N, BM, BN, SPLIT)
-        _write(c, C, acc, acc2, finished, matrix, m0, n0, M, N, DUAL, SPLIT, SUBTILE)
+        _write(c, C, acc, acc2, finished, matrix, m0, n0, M, N, DUAL, SPLIT, SUBTILE, 0, INSET)
+        if LOWER:
+            _write(c, C, acc2, acc2, finished, matrix, m0, n0, M, N, DUAL, SPLIT, SUBTILE, UPPER, INSET)

@@ -30,3 +30,12 @@ def grouped_tile(tile, tiles_m, tiles_n, group=GROUP_M):
 def evenly_grouped_tile(tile, tiles_m, tiles_n):
     """With groups of about one height, so that the last tiles are no thin row, which would read much of B again."""
     return grouped_tile(tile, tiles_m, tiles_n, tl.cdiv(tiles_m, tl.cdiv(tiles_m, GROUP_M)))
+
+
+@triton.jit
+def overhang(first, LENGTH: tl.constexpr, count):
+    """How far to move a tile back, so that little of it lies beyond `count`. It stays aligned to 16 elements.
+
+    TMA takes longer to fill a box with zeros than to load it.
+    """
+    return tl.maximum(tl.minimum(first + LENGTH - count, first), 0) // 16 * 16
