@@ -25,6 +25,17 @@ def test_values_and_gradients_are_those_of_eager_torch(count, activation):
     torch.testing.assert_close(torch.autograd.grad(got, inputs, dy), torch.autograd.grad(want, inputs, dy))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_narrow_gradient_is_rounded_only_once(dtype, on_each_engine):
+    place = "cpu" if on_each_engine.ordinal < 0 else "cuda"
+    torch.manual_seed(0)
+    x, weight, dy = (torch.randn(dims).to(dtype) for dims in ((2, 16, 64), (16, 4), (2, 16, 64)))
+    (want,) = torch.autograd.grad(eager(wide := x.double().requires_grad_(), weight.double(), None, "silu"), wide, dy)
+    y = causal_conv1d(x := x.to(place).requires_grad_(), weight.to(place), activation="silu")
+    (got,) = torch.autograd.grad(y, x, dy.to(place))
+    torch.testing.assert_close(got.cpu(), want.to(dtype))
+
+
 def test_it_traces_without_a_graph_break():
     inputs = drawn()
     y = torch.compile(causal_conv1d, backend="aot_eager", fullgraph=True)(*inputs, "silu")

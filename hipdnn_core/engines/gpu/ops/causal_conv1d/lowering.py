@@ -112,8 +112,8 @@ def _backward(node: Node, planner: Planner) -> None:
     sums = temporary((s.slots, s.width + 1, s.dims[1]), s.dtype)
     results = s.add("causal_conv1d_wgrad", {"slope": slope, "sums": sums}, dz=s.dims if s.has_silu else None)
     if s.has_silu:
-        planner.store(results["dz"], kept := temporary(s.dims, node["dy"].dtype, packed_strides(s.dims, s.order)))
-        dz = load(kept).to(s.dtype)
+        planner.store(results["dz"], kept := temporary(s.dims, s.dtype, packed_strides(s.dims, s.order)))
+        dz = load(kept)
     gradients = s.add(
         "causal_conv1d_dgrad",
         {"dz": _space(s.dims).reader(dz), "d_final": s.reader("d_final_state")},
