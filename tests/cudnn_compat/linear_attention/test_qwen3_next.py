@@ -1,14 +1,19 @@
 """A small Qwen3-Next with random weights trains the same on our operators as on transformers' own torch code."""
 
+import sys
+
 import pytest
 import torch
-from transformers import Qwen3NextConfig, Qwen3NextForCausalLM
-from transformers.models.qwen3_next import modeling_qwen3_next
 
 from cudnn_compat.linear_attention import gated_delta_net
 from cudnn_compat.ops import causal_conv1d
 from hipdnn_core import DeviceKind
 from tests.linear_attention_oracle import rms_error
+
+with pytest.MonkeyPatch.context() as patch:  # or transformers takes these packages' kernels in place of its own code
+    for package in ("fla", "causal_conv1d"):
+        patch.setitem(sys.modules, package, None)
+    from transformers.models.qwen3_next import modeling_qwen3_next
 
 CONFIG = {
     "vocab_size": 64,
@@ -32,7 +37,7 @@ def test_loss_and_gradients_match(engine, device, monkeypatch):
         monkeypatch.setenv("HIPDNN_DEVICE", "cpu" if engine == "reference" else "interpreter:gfx942")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
-    model = Qwen3NextForCausalLM(Qwen3NextConfig(**CONFIG)).to(place)
+    model = modeling_qwen3_next.Qwen3NextForCausalLM(modeling_qwen3_next.Qwen3NextConfig(**CONFIG)).to(place)
     for layer in model.model.layers:
         layer.linear_attn.A_log.data -= 4  # or the state would forget at once
     tokens, calls = torch.randint(64, (2, 70), device=place), []
