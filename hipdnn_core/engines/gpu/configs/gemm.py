@@ -121,7 +121,8 @@ def _is_bound_by_epilogue(problem: GemmProblem, traits: GemmTraits) -> bool:
 
 def _overlapping(config: GemmConfig, traits: GemmTraits) -> GemmConfig:
     if traits.fits_tma and not traits.reduces and not traits.is_dual:
-        return replace(config, stages=3, tma=True, pairs=True)
+        subtile = config.n // 2 if traits.stored_bytes > 2 else 0  # or the loaded matrix would spill
+        return replace(config, stages=3, tma=True, pairs=True, subtile=subtile)
     return replace(config, warps=8, stages=3)
 
 

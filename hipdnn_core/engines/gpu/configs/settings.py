@@ -38,10 +38,11 @@ def flag(default: bool | int = False, alias: str = "") -> Any:
 def configs_to_try(choices: Sequence[C], knobs: Mapping[str, KnobValue]) -> Iterator[C]:
     """The choice that the knobs ask for, then smaller forms of it, then the other choices. What knobs set stays.
 
-    Settings are meant for the portable kernel, unless the variant has the word `gluon`.
+    Settings are meant for the portable kernel and for tiles of m rows, unless the variant says `gluon` or `tall`.
     """
-    if any(map(knobs.get, KNOB_FIELDS)) and "gluon" not in str(knobs.get("variant")).split("+"):
-        choices = [choice for choice in choices if not choice.is_gluon]
+    if any(map(knobs.get, KNOB_FIELDS)):
+        unasked = {"gluon", "tall"}.difference(str(knobs.get("variant")).split("+"))
+        choices = [choice for choice in choices if not any(getattr(choice, word, False) for word in unasked)]
     first = min(int(knobs.get("kernel_cfg", 0)), len(choices) - 1)
     for choice in (*choices[first:], *choices[:first]):
         tunable = (*choice.tunable, *_ALWAYS_TUNABLE)

@@ -266,3 +266,10 @@ def test_a_tile_of_two_products_neither_spills_nor_waits_for_each_instruction(dt
     assembly = last_assembly(plan, tmp_path)
     assert word in plan.explain()[-1].details["variant"] and " STL" not in assembly
     assert 4 * assembly.count("WARPGROUP.DEPBAR") <= assembly.count("GMMA")
+
+
+def test_tile_knobs_give_the_tile_that_they_name_where_the_default_is_tall():
+    c, hopper = new_case(), find_device("interpreter:sm_90")
+    c.output(c.graph.matmul(c.input((1, 480, 4352), values=0), c.input((1, 4352, 5248), values=0)), (1, 480, 5248))
+    default, tuned = (build_for(c.lowered(), hopper, knobs).plan for knobs in ({}, {"tile_m": 128, "tile_n": 128}))
+    assert "_192x128x" in default.explain()[0].kernel and "_128x128x" in tuned.explain()[0].kernel
