@@ -52,10 +52,12 @@ class Schedule:
 
 
 def scalar_bits(tensor: TensorAttributes, addresses: Mapping[int, int]) -> int:
-    passed = passing_type(tensor)
-    if passed == tensor.dtype and tensor.is_runtime and (address := addresses.get(tensor.get_uid())):
-        return int(_WORDS[passed.bits].from_address(address).value)
-    return int.from_bytes(resolve_scalar(tensor, addresses).astype(passed.numpy).tobytes(), "little")
+    return int.from_bytes(resolve_scalar(tensor, addresses).astype(passing_type(tensor).numpy).tobytes(), "little")
+
+
+def _word_reader(tensor: TensorAttributes) -> Callable[[int], Any] | None:
+    """For a runtime scalar that is passed as it lies in memory, which is far quicker than `scalar_bits`."""
+    return _WORDS[tensor.bits].from_address if tensor.is_runtime and passing_type(tensor) == tensor.dtype else None
 
 
 class GpuPlan(Plan):
@@ -65,7 +67,8 @@ class GpuPlan(Plan):
 
     def __init__(self, graph: OpGraph, device: Device, schedule: Schedule, binaries: list[Binary]) -> None:
         self.schedule, self.binaries, self.workspace_size = schedule, binaries, schedule.workspace_size
-        self._scalars = [(slot, graph.tensors[uid]) for slot, uid in schedule.scalars]
+        tensors = graph.tensors
+        self._scalars = [(slot, uid, tensors[uid], _word_reader(tensors[uid])) for slot, uid in schedule.scalars]
         self._idle: list[tuple[driver.Arguments, list[tuple[int, TensorMap]]]] = []
         self._launches: dict[int, list[tuple[tuple[int, ...], int]]] = {}
         if device.ordinal >= 0:
@@ -82,8 +85,9 @@ class GpuPlan(Plan):
         workspace += -workspace % WORKSPACE_ALIGNMENT
         for slot, offset in self.schedule.temporaries:
             slots[slot] = workspace + offset
-        for slot, tensor in self._scalars:
-            slots[slot] = scalar_bits(tensor, addresses)
+        for slot, uid, tensor, read in self._scalars:
+            address = addresses.get(uid)
+            slots[slot] = read(address).value if read and address else scalar_bits(tensor, addresses)
         if device.kind is DeviceKind.GPU:
             self._launch(device.ordinal, stream, arguments, maps)
         else:
