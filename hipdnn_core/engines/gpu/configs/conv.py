@@ -7,7 +7,7 @@ Small problems, which are bound by latency, take tiles with long steps instead, 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ....graph.traced import smaller, traceable
 from ....runtime.targets import Target
@@ -64,9 +64,6 @@ class ConvConfig(_Config):
     tma_store: bool = flag(alias="store")
     one_tile: bool = flag()
     """With TMA, a program takes one tile, and relies on others of its compute unit to cover its ends."""
-
-    def without_empty_splits(self, steps: int) -> Self:
-        return replace(self, splits=cdiv(steps, cdiv(steps, self.splits)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """fprop and dgrad on the matrix units. See `kernels.implicit_gemm`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .....graph.errors import unsupported
@@ -33,12 +34,13 @@ class ImplicitGemm(ConvStep[ConvConfig]):
         window = self.window
         result_dims = 1, window.pixels, window.groups * window.c_out
         tiles, steps = conv_work(self.problem(), config)
-        config = config.without_empty_splits(steps)
+        steps_per_split = cdiv(steps, config.splits)
+        config = replace(config, splits=cdiv(steps, steps_per_split))
         tiles_m = tiles // (window.groups * cdiv(window.c_out, config.n))
         writer = self.image_space.writer(self.epilogue, [Tiling(1, tiles_m)] if config.splits == 1 else ())
         split_k = SplitK(result_dims, config.splits, self.arithmetic.accumulator, writer)
         with_operands = self._with_tma if config.tma else self._with_pointers
-        kernel, programs, own = with_operands(config, tiles * config.splits, cdiv(steps, config.splits))
+        kernel, programs, own = with_operands(config, tiles * config.splits, steps_per_split)
         arguments = {
             **self.mma_arguments,
             "y": split_k.writer,

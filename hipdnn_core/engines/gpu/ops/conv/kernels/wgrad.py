@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from ...gemm.kernels.mma import mma
-from ...gemm.kernels.scheduling import overhang, remap_xcd
+from ...gemm.kernels.scheduling import inset, remap_xcd
 from .windows import (
     along,
     awaited,
@@ -34,11 +34,6 @@ def _add(acc, gradients, pixels, SWAP: tl.constexpr, PRECISION: tl.constexpr, PR
     else:
         acc = mma(gradients.T, pixels, acc, PRECISION, PROMOTE)
     return acc
-
-
-@triton.jit
-def _inset(first, LENGTH: tl.constexpr, COUNT: tl.constexpr):
-    return first - overhang(first, LENGTH, COUNT) if COUNT % LENGTH else first
 
 
 @triton.jit
@@ -142,7 +137,7 @@ def wgrad_tma(
     tiles_n = tl.cdiv(taps * ((C_IN + BN - 1) // BN), BLOCKS)
     first_block, first_m = tile % tiles_n * BLOCKS, tile // tiles_n % TILES_M * BM
     group, split = tile // (tiles_n * TILES_M) % GROUPS, tile // (tiles_n * TILES_M * GROUPS)
-    top = _inset(first_m, BM, C_OUT)
+    top = inset(first_m, BM, C_OUT, C_OUT % BM > 0)
     accs = (tl.zeros((BN, BM) if SWAP else (BM, BN), ACC),) * BLOCKS
     first_box = split * boxes_per_split
     for box in range(first_box, end_of_split(first_box, boxes_per_split, boxes)):
@@ -151,7 +146,7 @@ def wgrad_tma(
         sums = ()
         for at in tl.static_range(BLOCKS):
             reach = tap_at((first_block + at) % taps, phase, axes, FLIPPED)[1]
-            channel = group * C_IN + _inset((first_block + at) // taps * BN, BN, C_IN)
+            channel = group * C_IN + inset((first_block + at) // taps * BN, BN, C_IN, C_IN % BN > 0)
             pixels = load_source(x, image, place, reach, channel, axes, BOX, FOLDED)
             sums += (_add(accs[at], gradients, pixels, SWAP, PRECISION, PROMOTE),)
         accs = sums
@@ -159,6 +154,6 @@ def wgrad_tma(
     for at in tl.static_range(BLOCKS):
         tap = flat_tap(tap_at((first_block + at) % taps, phase, axes, FLIPPED)[0], axes)
         first_n = (first_block + at) // taps * BN
-        n = _inset(first_n, BN, C_IN) + tl.arange(0, BN)[None, :]
+        n = inset(first_n, BN, C_IN, C_IN % BN > 0) + tl.arange(0, BN)[None, :]
         n_ok = (n >= first_n) & (n < C_IN)
         _finish(dw, DW, accs[at].T if SWAP else accs[at], split, group, m, tap, n, m >= first_m, n_ok, KEPT)

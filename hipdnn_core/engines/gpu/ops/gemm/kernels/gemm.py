@@ -9,7 +9,7 @@ import triton.language as tl
 
 from .mma import mma
 from .operands import k_step
-from .scheduling import evenly_grouped_tile, overhang, remap_xcd
+from .scheduling import evenly_grouped_tile, inset, overhang, remap_xcd
 
 
 @triton.jit
@@ -117,11 +117,6 @@ def _tma_load(descriptor, matrix, row, column, ROWS: tl.constexpr, COLUMNS: tl.c
 
 
 @triton.jit
-def _start(first, LENGTH: tl.constexpr, count, INSET: tl.constexpr):
-    return (first - overhang(first, LENGTH, count) if INSET else first).to(tl.int32)
-
-
-@triton.jit
 def gemm_tma(
     a,
     a2,
@@ -162,8 +157,8 @@ def gemm_tma(
         split, matrix, m0, n0 = _tile_of(item, first_tile, tiles, M, N, BM, BN, SPLIT)
         first_step = split * steps_per_split
         a_matrix, b_matrix = tl.minimum(matrix, a.shape[0] - 1), tl.minimum(matrix, b.shape[0] - 1)
-        upper, lower = _start(m0, UPPER, M, INSET), _start(m0 + UPPER, LOWER, M, INSET)
-        left = _start(n0, BN, N, INSET)
+        upper, lower = inset(m0, UPPER, M, INSET).to(tl.int32), inset(m0 + UPPER, LOWER, M, INSET).to(tl.int32)
+        left = inset(n0, BN, N, INSET).to(tl.int32)
         acc, acc2 = tl.zeros((UPPER, BN), ACC), tl.zeros((LOWER if LOWER else UPPER, BN), ACC)
         for step in range(steps_per_split):
             k0 = (first_step + step) * BK

@@ -39,3 +39,9 @@ def overhang(first, LENGTH: tl.constexpr, count):
     TMA takes longer to fill a box with zeros than to load it.
     """
     return tl.maximum(tl.minimum(first + LENGTH - count, first), 0) // 16 * 16
+
+
+@triton.jit
+def inset(first, LENGTH: tl.constexpr, count, MOVES: tl.constexpr):
+    """Where a tile's loads start: with MOVES, back by its overhang."""
+    return first - overhang(first, LENGTH, count) if MOVES else first
