@@ -196,13 +196,21 @@ def test_packed_weights_with_zero_points(tile_k, variant, device):
     assert device.kind is DeviceKind.GPU or b"load_bits" not in plan.binaries[0].code
 
 
-@pytest.mark.parametrize("variant", ["subtile16+swap_ab", "tma+halves", "tma+tall"])
-def test_column_and_row_sums_of_subtiles(variant, hopper):
+def column_and_row_maxima(k):
     c = new_case()
-    product = c.graph.matmul(c.input((1, 70, 264)), c.input((1, 264, 72)))
+    product = c.graph.matmul(c.input((1, 70, k)), c.input((1, k, 72)))
     for dims in ((1, 1, 72), (1, 70, 1)):
         c.output(c.graph.reduction(product, mode=ReductionMode.MAX), dims, DataType.FLOAT)
-    checked_plan(c, hopper, {"tile_m": 64, "tile_n": 64, "variant": variant, "splits": 1})
+    return c
+
+
+def test_column_and_row_sums_of_subtiles(device):
+    checked_plan(column_and_row_maxima(32), device, {"tile_m": 64, "tile_n": 64, "variant": "subtile16+swap_ab"})
+
+
+@pytest.mark.parametrize("variant", ["subtile16+swap_ab", "tma+halves", "tma+tall"])
+def test_column_and_row_sums_of_hoppers_tiles(variant, hopper):
+    checked_plan(column_and_row_maxima(264), hopper, {"tile_m": 64, "tile_n": 64, "variant": variant, "splits": 1})
 
 
 def test_each_batch_takes_its_own_sizes(device):
